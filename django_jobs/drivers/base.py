@@ -1,0 +1,224 @@
+"""The contract between the engine and a store.
+
+Each call is atomic with all that follows from it, safe to repeat after a lost reply, and safe to make
+from several threads. A store's own errors are raised as `StoreError`. `testing.DriverTests` checks it all.
+
+A driver knows three rules and no features:
+
+Key
+    A job with a `key` takes (queue, key) when it is stored. The key is freed when the job is deleted,
+    cancelled or failed, and before that according to `key_until`: "started" by `release_key` or on
+    success, "finished" on success. Two kinds hold longer: "deleted" is freed only by deletion, and "ttl"
+    only `key_ttl` after it was taken. Only the holder frees a key.
+Countdown
+    A job with parents is waiting. With no trigger or "success" it is admitted when all of them have
+    succeeded, stays waiting while one is failed, and is cancelled when one is cancelled or is deleted
+    without having succeeded. With "complete" or "failure" it is decided when all have ended, where a parent
+    that is retried before then has not ended: "complete" is admitted; "failure" is admitted if a parent did
+    not succeed, and cancelled otherwise. A cancellation counts for that job's own children in turn.
+    An admitted job is due at the later of its `run_at` and now plus its `delay`.
+Slot
+    See `limits.Limits`.
+
+A custom driver may leave out the last two rules and the side protocols.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from django_jobs.drivers.limits import Limits
+from django_jobs.drivers.presence import Presence
+from django_jobs.drivers.schedules import Config, Schedules
+from django_jobs.drivers.statistics import Statistics
+from django_jobs.drivers.values import FailureGroup, Hold, NewJob, Outcome, Query, QueueSummary, StoredJob
+from django_jobs.exceptions import ConfigurationError, UnsupportedFeature
+from django_jobs.states import State
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+
+
+class Driver(ABC):
+    shared = True  # whether other processes see the same jobs
+
+    limits: Limits | None = None
+    presence: Presence | None = None
+    schedules: Schedules | None = None
+    config: Config | None = None
+    statistics: Statistics | None = None
+    supports_countdown = False
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        """Takes the connection's OPTIONS. It must not touch the store."""
+        self.options = dict(options or {})
+
+    def __str__(self) -> str:
+        """Where the jobs are, for people. Never a password."""
+        return type(self).__name__
+
+    # Running jobs
+
+    @abstractmethod
+    def now(self) -> int:
+        """The store's clock plus `clock.offset`, as in every other call."""
+
+    @abstractmethod
+    def enqueue(self, jobs: Sequence[NewJob]) -> dict[str, str]:
+        """Store all of the jobs or none. One whose id is already stored is left as it is.
+
+        A job whose key is held is not stored: the result maps its id to the holder's.
+        """
+
+    @abstractmethod
+    def claim(
+        self, queues: Sequence[str] | None, limit: int, worker: str, token: str, lease: int
+    ) -> list[StoredJob]:
+        """Make up to `limit` ready jobs running, add an attempt to each, and return them in order.
+
+        None means every queue; paused queues give nothing. Higher priority goes first. Within a priority
+        queues take turns, and within a queue tenants do, across calls too. Then by `run_at`, then by id.
+        With nothing to claim it only reads. After a lost reply, `held` shows what was claimed.
+        """
+
+    @abstractmethod
+    def heartbeat(self, workers: Sequence[str], lease: int) -> None:
+        """Renew the lease of every job that these workers are running, even a lapsed one."""
+
+    @abstractmethod
+    def held(self, worker: str) -> list[Hold]:
+        """The jobs that this worker is running."""
+
+    @abstractmethod
+    def expired(self, limit: int) -> list[StoredJob]:
+        """Running jobs whose lease has lapsed. It only reads."""
+
+    @abstractmethod
+    def settle(self, outcomes: Sequence[Outcome]) -> dict[str, State]:
+        """Apply each outcome whose job is still running under its token; return the new states by id.
+
+        A job with `cancel_requested` becomes cancelled, whatever the outcome. One that ends is given
+        `finished_at`. A job that is parked and woken at once is still reported as blocked. The outcomes
+        name distinct jobs. Each is atomic; the list as a whole need not be.
+        """
+
+    @abstractmethod
+    def save(self, job: StoredJob, *, progress: str | None = None, checkpoint: str | None = None) -> bool:
+        """Store what is not None, if the claim is current. Return whether it is."""
+
+    @abstractmethod
+    def release_key(self, job: StoredJob) -> None:
+        """Free the job's key, if the claim is current and the job holds it."""
+
+    @abstractmethod
+    def promote(self) -> int | None:
+        """Make a bounded number of due scheduled jobs ready, and wake blocked ones whose slots expired.
+
+        Return how long until there may be more to do (0 if there is now), or None if nothing is foreseen.
+        With nothing due it only reads.
+        """
+
+    def wait(self, queues: Sequence[str] | None, timeout: float) -> bool:
+        """Block for at most `timeout` seconds; True hints that a job became ready or was scheduled.
+
+        One thread calls it in a loop, on a dedicated driver that it uses for nothing else.
+        """
+        time.sleep(timeout)
+        return False
+
+    # Looking at jobs
+
+    @abstractmethod
+    def get(self, ids: Sequence[str], *, brief: bool = False) -> list[StoredJob]:
+        """Those that exist, in the order asked. `brief` may omit payload, errors, result and checkpoint."""
+
+    @abstractmethod
+    def find(self, query: Query, limit: int, *, offset: int = 0, before: str | None = None) -> list[str]:
+        """Ids of matching jobs, greatest first, and less than `before` if that is given."""
+
+    @abstractmethod
+    def count(self, query: Query, cap: int | None = None) -> int:
+        """How many match, or `cap` if there are more."""
+
+    @abstractmethod
+    def queues(self, cap: int | None = None) -> list[QueueSummary]:
+        """Every queue that has a job, by name. Counts stop at `cap`."""
+
+    @abstractmethod
+    def failure_groups(self, limit: int) -> list[FailureGroup]:
+        """Failed jobs by name and exception ("" for none) with their `finished_at`, the latest first."""
+
+    def parents(self, ids: Sequence[str], start: int, limit: int) -> dict[str, list[str]]:
+        """A slice of each job's parents as they were given, deleted ones too. Empty slices are left out."""
+        return {}
+
+    def group_counts(self, group_id: str) -> dict[State, int]:
+        """A group's members by state, without its callbacks. States with no job are left out."""
+        return {}
+
+    # Operating. Each takes at most 1,000 distinct ids and passes over those that it does not apply to.
+
+    @abstractmethod
+    def cancel(self, ids: Sequence[str]) -> dict[str, State]:
+        """Cancel unfinished jobs; on running ones set `cancel_requested`. Return each one's state now.
+
+        All of them are cancelled before any countdown runs.
+        """
+
+    @abstractmethod
+    def retry(self, ids: Sequence[str]) -> dict[str, bool]:
+        """Make failed jobs ready and due now, with no attempts, crashes or `finished_at`.
+
+        A "started" or "finished" key is taken again. False means that another job holds it, and so this
+        one stays failed.
+        """
+
+    @abstractmethod
+    def run_now(self, ids: Sequence[str]) -> list[str]:
+        """Make scheduled jobs ready and due now; return their ids."""
+
+    @abstractmethod
+    def delete(self, ids: Sequence[str], state: State | None = None) -> list[str]:
+        """Delete finished jobs, only those in `state` if it is given; return their ids."""
+
+    @abstractmethod
+    def prune(self, state: State, age: int) -> Iterator[int]:
+        """Delete jobs that ended in `state` at least `age` ago, in batches; yield each batch's size.
+
+        A job is spared while its group has an unfinished job or, unless `state` is failed, a failed one.
+        """
+
+    # Life cycle
+
+    def verify(self) -> None:
+        """Raise StoreError or ConfigurationError, with advice, unless the store is fit for use."""
+        self.now()
+
+    def warnings(self) -> list[str]:
+        """What an operator should know about the store's configuration. It may ask the store."""
+        return []
+
+    def dedicated(self) -> Self:
+        """A driver on the same store for a worker's own use, which the caller closes.
+
+        It shares no connection, pool or transaction with job code, and no call on it hangs for good.
+        """
+        return self
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections. A later call reconnects."""
+
+    def require(self, part: T | None, feature: str) -> T:
+        if not part:
+            raise UnsupportedFeature(f"The driver {type(self).__name__} does not support {feature}.")
+        return part
+
+
+def refuse_newer_format(version: int, store: object) -> None:
+    if version > FORMAT_VERSION:
+        raise ConfigurationError(
+            f"The jobs in {store} are in format {version}, and this release of django-runqueue reads up to "
+            f"format {FORMAT_VERSION}. Upgrade django-runqueue."
+        )

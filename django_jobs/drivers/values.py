@@ -1,0 +1,128 @@
+"""What crosses the driver seam. Times and durations are integer milliseconds on the store's clock.
+
+`payload`, `result`, `errors`, `progress` and `checkpoint` are ASCII JSON without line breaks, which a
+driver stores and never reads. Other text holds no NUL and no lone surrogate, and is compared exactly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from django_jobs.states import State
+
+KeyUntil = Literal["started", "finished", "deleted", "ttl"]
+Trigger = Literal["success", "failure", "complete"]
+
+
+@dataclass(slots=True)
+class NewJob:
+    id: str
+    name: str
+    queue: str
+    payload: str
+    priority: int = 0
+    delay: int = 0  # for a job with parents, counted from when they admit it
+    run_at: int | None = None  # wins over `delay`; a past time means now
+    max_attempts: int | None = None
+    tenant: str | None = None
+    key: str | None = None
+    key_until: KeyUntil | None = None
+    key_ttl: int | None = None
+    group_id: str | None = None  # its chain, batch or workflow
+    trigger: Trigger | None = None  # set on a batch's callbacks, not on its members
+    parents: Sequence[str] = ()  # distinct, of the same group, and earlier in the same `enqueue`
+
+
+@dataclass(slots=True)
+class StoredJob:
+    id: str
+    name: str
+    queue: str
+    state: str
+    created_at: int
+    run_at: int  # when it is, or last became, due
+    payload: str = ""
+    priority: int = 0
+    attempts: int = 0
+    crashes: int = 0
+    max_attempts: int | None = None
+    started_at: int | None = None  # of the latest claim
+    finished_at: int | None = None
+    worker: str | None = None  # of the latest claim
+    token: str | None = None  # of the latest claim, which counts only while the job is running
+    cancel_requested: int = 0
+    tenant: str | None = None
+    key: str | None = None
+    key_until: str | None = None
+    gate: str | None = None  # the limit that last parked it
+    group_id: str | None = None
+    trigger: str | None = None
+    parent_count: int = 0
+    exception: str | None = None  # the class of the latest error
+    errors: str | None = None
+    result: str | None = None
+    progress: str | None = None
+    checkpoint: str | None = None
+
+
+class Gate(NamedTuple):
+    """A limit: at most `limit` slots under one `key`."""
+
+    key: str
+    limit: int
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a claim ends. Text that is None leaves what is stored."""
+
+    job: StoredJob  # as claimed: its id and token fence the write
+    state: State  # ready keeps the job's `run_at`, and so its place in line
+    delay: int = 0  # for scheduled
+    gate: Gate | None = None  # for blocked
+    refund: bool = False  # take back the attempt that the claim added
+    crashed: bool = False  # add a crash
+    only_if_expired: bool = False  # apply only if the lease has lapsed at the moment of the write
+    discard: bool = False  # delete the job if it ends as succeeded or cancelled; never set in a group
+    exception: str | None = None
+    errors: str | None = None
+    result: str | None = None
+    progress: str | None = None
+    checkpoint: str | None = None
+
+
+class Hold(NamedTuple):
+    """A running job, as its worker needs to see it."""
+
+    id: str
+    token: str
+    cancel_requested: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Jobs that match every field that is set."""
+
+    state: State | None = None
+    queue: str | None = None
+    name: str | None = None
+    tenant: str | None = None
+    key: str | None = None  # jobs that were dispatched with this key, held or not
+    group_id: str | None = None  # callbacks included
+    exception: str | None = None  # only with `state=FAILED`
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSummary:
+    name: str
+    counts: dict[State, int]  # states with no job are left out
+    oldest_due_at: int | None  # the least `run_at` of ready jobs, and of scheduled ones that are due
+
+
+@dataclass(frozen=True, slots=True)
+class FailureGroup:
+    name: str
+    exception: str
+    count: int
+    first_at: int
+    last_at: int

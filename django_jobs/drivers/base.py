@@ -43,6 +43,7 @@ FORMAT_VERSION = 1
 
 class Driver(ABC):
     shared = True  # whether other processes see the same jobs
+    database: str | None = None  # the Django alias whose open transaction its writes join, if any
 
     limits: Limits | None = None
     presence: Presence | None = None

@@ -4,7 +4,8 @@ A gate admits at most `limit` slots. A *bound* slot goes when its claim is settl
 is sooner. An unbound one stays until it expires, which makes a sliding window; only a claim that is settled
 as blocked gives its unbound slots back, since that job never started.
 
-A blocked outcome parks the job at its gate and stores the gate's limit. Whenever a job is parked at a gate or
+A blocked outcome parks the job at its gate. It stores the gate's limit, and so does `acquire` by a current
+claim, so that a raised limit reaches the jobs that are parked. Whenever a job is parked at a gate or
 one of its slots goes, as many parked jobs become ready as there are free slots: by priority, then `run_at`
 (which they keep), then id. `promote` does the same once a slot has expired, and for any gate with parked jobs
 at least every `REVIEW_INTERVAL`, since a woken job may never come to take its slot.

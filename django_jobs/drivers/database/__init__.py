@@ -1,0 +1,162 @@
+"""Jobs in SQLite, PostgreSQL or MariaDB/MySQL."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from typing import Any, Self
+
+from django.db import connections, router
+
+from django_jobs.drivers.base import Driver, refuse_newer_format
+from django_jobs.drivers.database import enqueueing, keys, leases, operating, promoting, reading, settling
+from django_jobs.drivers.database.claiming import Rotation
+from django_jobs.drivers.database.limits import DatabaseLimits
+from django_jobs.drivers.database.link import DedicatedLink, Link, dialect_of
+from django_jobs.drivers.database.presence import DatabasePresence
+from django_jobs.drivers.database.schedules import FORMAT_SETTING, DatabaseConfig, DatabaseSchedules
+from django_jobs.drivers.database.schema import TABLES
+from django_jobs.drivers.database.sql import Sql
+from django_jobs.drivers.database.statistics import DatabaseStatistics
+from django_jobs.drivers.values import FailureGroup, Hold, NewJob, Outcome, Query, QueueSummary, StoredJob
+from django_jobs.exceptions import ConfigurationError
+from django_jobs.models import Job
+from django_jobs.models.fields import table_name
+from django_jobs.states import State
+from django_jobs.wording import refuse_unknown
+
+
+class DatabaseDriver(Driver):
+    supports_countdown = True
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        super().__init__(options)
+        refuse_unknown(
+            self.options, ("DATABASE", "NOTIFY"), "the database driver's OPTIONS", ConfigurationError
+        )
+        self.database = alias = self.options.get("DATABASE") or router.db_for_write(Job)
+        refuse_unknown([alias], list(connections), "DATABASES", ConfigurationError)
+        if not isinstance(notify := self.options.get("NOTIFY", True), bool):
+            raise ConfigurationError(f"OPTIONS['NOTIFY'] must be True or False, not {notify!r}.")
+        connection = connections[alias]
+        dialect_of(connection)
+        self.shared = not (connection.vendor == "sqlite" and connection.is_in_memory_db())  # type: ignore[attr-defined]
+        self._listens = notify
+        self._attach(Link(alias, notify and connection.vendor == "postgresql"))
+
+    def _attach(self, link: Link) -> None:
+        self._link = link
+        self._rotation = Rotation()
+        self.limits = DatabaseLimits(link)
+        self.presence = DatabasePresence(link)
+        self.schedules = DatabaseSchedules(link)
+        self.config = DatabaseConfig(link)
+        self.statistics = DatabaseStatistics(link)
+
+    def __str__(self) -> str:
+        return f"{connections[self._link.alias].display_name} database {self._link.alias!r}"
+
+    def now(self) -> int:
+        return self._link.run(Sql.now)
+
+    def enqueue(self, jobs: Sequence[NewJob]) -> dict[str, str]:
+        return self._link.run(enqueueing.enqueue, jobs) if jobs else {}
+
+    def claim(
+        self, queues: Sequence[str] | None, limit: int, worker: str, token: str, lease: int
+    ) -> list[StoredJob]:
+        return self._link.run(self._rotation.claim, queues, limit, worker, token, lease)
+
+    def heartbeat(self, workers: Sequence[str], lease: int) -> None:
+        self._link.run(leases.heartbeat, workers, lease)
+
+    def held(self, worker: str) -> list[Hold]:
+        return self._link.run(leases.held, worker)
+
+    def expired(self, limit: int) -> list[StoredJob]:
+        return self._link.run(leases.expired, limit)
+
+    def settle(self, outcomes: Sequence[Outcome]) -> dict[str, State]:
+        return self._link.write(settling.settle, outcomes) if outcomes else {}
+
+    def save(self, job: StoredJob, *, progress: str | None = None, checkpoint: str | None = None) -> bool:
+        return self._link.run(leases.save, job, progress, checkpoint)
+
+    def release_key(self, job: StoredJob) -> None:
+        self._link.write(keys.release, job)
+
+    def promote(self) -> int | None:
+        return self._link.run(promoting.promote)
+
+    def wait(self, queues: Sequence[str] | None, timeout: float) -> bool:
+        link = self._link
+        if not self._listens or not isinstance(link, DedicatedLink):
+            return super().wait(queues, timeout)
+        return link.run(lambda db: db.listen(queues, timeout, link.memory))
+
+    def get(self, ids: Sequence[str], *, brief: bool = False) -> list[StoredJob]:
+        return self._link.run(reading.get, ids, brief)
+
+    def find(self, query: Query, limit: int, *, offset: int = 0, before: str | None = None) -> list[str]:
+        return self._link.run(reading.find, query, limit, offset, before)
+
+    def count(self, query: Query, cap: int | None = None) -> int:
+        return self._link.run(reading.count, query, cap)
+
+    def queues(self, cap: int | None = None) -> list[QueueSummary]:
+        return self._link.run(reading.queues, cap)
+
+    def failure_groups(self, limit: int) -> list[FailureGroup]:
+        return self._link.run(reading.failure_groups, limit)
+
+    def parents(self, ids: Sequence[str], start: int, limit: int) -> dict[str, list[str]]:
+        return self._link.run(reading.parents, ids, start, limit)
+
+    def group_counts(self, group_id: str) -> dict[State, int]:
+        return self._link.run(reading.group_counts, group_id)
+
+    def cancel(self, ids: Sequence[str]) -> dict[str, State]:
+        return self._link.write(operating.cancel, ids)
+
+    def retry(self, ids: Sequence[str]) -> dict[str, bool]:
+        return self._link.write(operating.retry, ids)
+
+    def run_now(self, ids: Sequence[str]) -> list[str]:
+        return self._link.write(operating.run_now, ids)
+
+    def delete(self, ids: Sequence[str], state: State | None = None) -> list[str]:
+        return self._link.write(operating.delete, ids, state)
+
+    def prune(self, state: State, age: int) -> Iterator[int]:
+        end = self.now() - age
+        for queue in self._link.run(reading.queue_names, state):
+            start = 0
+            while rows := self._link.run(operating.prunable, state, queue, start, end):
+                start = rows[-1][1]
+                yield len(self.delete([row[0] for row in rows], state))
+
+    def verify(self) -> None:
+        self._link.run(_verify, str(self))
+
+    def warnings(self) -> list[str]:
+        return self._link.run(lambda db: db.warnings())
+
+    def dedicated(self) -> Self:
+        twin = copy(self)
+        twin._attach(DedicatedLink(self._link.alias, self._link.notifies))
+        return twin
+
+    def close(self) -> None:
+        self._link.close()
+
+
+def _verify(db: Sql, store: str) -> None:
+    db.verify()
+    tables = db.connection.introspection.table_names(db.cursor)
+    if missing := [name for name in map(table_name, TABLES) if name not in tables]:
+        flag = "" if db.connection.alias == "default" else f" --database {db.connection.alias}"
+        raise ConfigurationError(
+            f"The table {missing[0]} is missing from {store}. Run `manage.py migrate{flag}`, or "
+            "`manage.py runqueue --migrate`. If that changes nothing, JOBS_TABLE_PREFIX was changed after the "
+            "first migrate."
+        )
+    version = db.value("SELECT content FROM {setting} WHERE name = %s", [FORMAT_SETTING])
+    refuse_newer_format(int(version or 0), store)

@@ -1,0 +1,92 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django_jobs.drivers.database import keys
+from django_jobs.drivers.database.sql import NOW, Expression, Sql, batches_by_size
+from django_jobs.drivers.values import NewJob
+from django_jobs.ids import digest, lane_of
+
+
+def enqueue(db: Sql, jobs: Sequence[NewJob]) -> dict[str, str]:
+    if len(jobs) == 1 and jobs[0].key is None:
+        return store(db, jobs)  # one statement is atomic by itself
+    with db.transaction():
+        return store(db, jobs)
+
+
+def store(db: Sql, jobs: Sequence[NewJob]) -> dict[str, str]:
+    keyed = [job for job in jobs if job.key is not None]
+    duplicates = keys.take_for_new(db, keyed) if keyed else {}
+    if duplicates:
+        jobs = [job for job in jobs if job.id not in duplicates]
+    for batch in batches_by_size(jobs, lambda job: len(job.payload)):
+        _insert(db, batch)
+    edges = [(job.id, *numbered) for job in jobs if job.parents for numbered in enumerate(job.parents)]
+    if edges:
+        db.insert("edge", ["child", "ordinal", "parent"], edges)
+    return duplicates
+
+
+def _insert(db: Sql, jobs: Sequence[NewJob]) -> None:
+    """Options are worked out once for all the jobs that share them, and sent once if all do."""
+    alike: dict[tuple[Any, ...], list[NewJob]] = {}
+    for job in jobs:
+        options = (
+            job.name,
+            job.queue,
+            job.priority,
+            job.delay,
+            job.run_at,
+            job.max_attempts,
+            job.tenant,
+            job.key,
+            job.key_until,
+            job.group_id,
+            job.trigger,
+            len(job.parents),
+        )
+        alike.setdefault(options, []).append(job)
+        db.woken.add(job.queue)
+
+    if len(alike) == 1:
+        first = jobs[0]
+        now = db.now() if first.run_at is not None else None
+        same = {name: value for name, value in _columns(first, now).items() if value is not None}
+        db.insert("job", ["id", "payload"], [(job.id, job.payload) for job in jobs], same=same)
+        return
+
+    now = db.now()
+    shapes: dict[tuple[str, ...], list[tuple[object, ...]]] = {}
+    for group in alike.values():
+        columns = {name: value for name, value in _columns(group[0], now).items() if value is not None}
+        values = tuple(columns.values())
+        shapes.setdefault(tuple(columns), []).extend((job.id, job.payload, *values) for job in group)
+    for names, rows in shapes.items():
+        db.insert("job", ["id", "payload", *names], rows)
+
+
+def _columns(job: NewJob, now: int | None) -> dict[str, object]:
+    """None leaves a column at its default. Without `now`, the statement reads the clock."""
+    delay = job.delay if job.run_at is None or now is None else max(0, job.run_at - now)
+    columns: dict[str, object] = {
+        "name": job.name,
+        "queue": job.queue,
+        "state": "waiting" if job.parents else "scheduled" if delay else "ready",
+        "created_at": NOW if now is None else now,
+        "run_at": Expression(f"{NOW} + {delay:d}") if now is None else now + delay,
+        "priority": job.priority or None,
+        "max_attempts": job.max_attempts,
+    }
+    if job.tenant is not None:
+        columns.update(tenant=job.tenant, lane=lane_of(job.tenant))
+    if job.key is not None:
+        columns.update(unique_key=job.key, key_digest=digest(job.key), key_until=job.key_until)
+    if job.group_id is not None:
+        columns.update(
+            group_id=job.group_id,
+            callback=job.trigger,
+            parent_count=len(job.parents),
+            parents_pending=len(job.parents),
+            delay=job.delay if job.run_at is None else 0,
+        )
+    return columns

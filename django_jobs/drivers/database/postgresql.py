@@ -1,0 +1,167 @@
+import json
+import select
+import time
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from django.apps import apps
+
+from django_jobs.drivers.database.schema import JOB_COLUMNS, read_jobs
+from django_jobs.drivers.database.sql import STALL_SECONDS, Lane, Row, Sql
+from django_jobs.drivers.database.watchdog import watchdog
+from django_jobs.drivers.values import StoredJob
+from django_jobs.models.fields import table_name
+
+_CONTENTION = ("40001", "40P01")  # a serialization failure, a deadlock
+_OLD_SNAPSHOT_MINUTES = 10
+_LISTENER_CHECK_SECONDS = 30
+
+
+class Postgresql(Sql):
+    """Uses no session state but LISTEN, which is only a hint, so transaction pooling works."""
+
+    CLOCK = "floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
+    READ_ONLY = "current_setting('transaction_read_only') = 'on'"
+
+    @staticmethod
+    def as_text() -> str:
+        # An expression has no name, which leaves ORDER BY with the column and its index.
+        return "::text || ''"
+
+    def execute(self, statement: str, params: Sequence[object] = ()) -> int:
+        if not self.is_dedicated:
+            return super().execute(statement, params)
+        # libpq has no read timeout.
+        with watchdog.watch(self.connection.connection.fileno(), STALL_SECONDS):
+            return super().execute(statement, params)
+
+    def among(self, column: str, ids: Sequence[str]) -> tuple[str, Sequence[object]]:
+        return f"{column} = ANY(%s::uuid[])", ["{" + ",".join(ids) + "}"]
+
+    def insert_rows(
+        self,
+        head: str,
+        same: list[str],
+        params: list[object],
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        tail: str,
+    ) -> None:
+        source, values, arrays = self._as_table(table, columns, rows)
+        self.execute(f"{head} SELECT {', '.join([*same, *values])} FROM {source} {tail}", [*params, *arrays])
+
+    def update_rows(self, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        source, values, arrays = self._as_table("job", [*columns, "id"], rows)
+        changes = ", ".join(f"{column} = {value}" for column, value in zip(columns, values, strict=False))
+        self.execute(f"UPDATE {{job}} SET {changes} FROM {source} WHERE {{job}}.id = {values[-1]}", arrays)
+
+    def _as_table(
+        self, table: str, columns: Sequence[str], rows: Sequence[Row]
+    ) -> tuple[str, list[str], list[str]]:
+        """Rows as one parameter a column: far less to quote and parse than one for each value."""
+        source = ", ".join(["json_array_elements_text(%s::json)"] * len(columns))
+        return (
+            f"ROWS FROM ({source}) AS given({', '.join(columns)})",
+            [f"given.{column}::{_cast(table, column)}" for column in columns],
+            [json.dumps(values, ensure_ascii=False) for values in zip(*rows, strict=True)],
+        )
+
+    def take(
+        self, priority: int, shares: Mapping[Lane, int], worker: str, token: str, lease: int
+    ) -> list[StoredJob]:
+        # MATERIALIZED, or the locking subquery may run again and claim too many. The outer LIMIT
+        # changes no result; it keeps the estimated cost below that at which the server compiles a plan.
+        rows = self.rows(
+            "WITH picked AS MATERIALIZED ("
+            " SELECT head.id FROM unnest(%s::text[], %s::bigint[], %s::int[]) AS share(queue, lane, size),"
+            " LATERAL (SELECT id FROM {job} WHERE state = 'ready' AND queue = share.queue AND priority = %s"
+            " AND lane = share.lane ORDER BY run_at, id LIMIT share.size FOR UPDATE SKIP LOCKED) AS head LIMIT %s)"
+            " UPDATE {job} SET state = 'running', attempts = attempts + 1, worker = %s, token = %s,"
+            " started_at = (SELECT {now}), lease_until = (SELECT {now} + %s)"
+            f" WHERE id = ANY(ARRAY(SELECT id FROM picked)) RETURNING {JOB_COLUMNS}",
+            [
+                [queue for queue, _ in shares],
+                [lane for _, lane in shares],
+                list(shares.values()),
+                priority,
+                sum(shares.values()),
+                worker,
+                token,
+                lease,
+            ],
+        )
+        return read_jobs(rows)
+
+    def begin(self) -> None:
+        # A worker that freezes in a transaction must not keep its locks.
+        guard = f"; SET LOCAL idle_in_transaction_session_timeout = '{STALL_SECONDS}s'"
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED" + (guard if self.is_dedicated else ""))
+
+    @staticmethod
+    def is_contention(error: BaseException) -> bool:
+        cause = error.__cause__
+        return (getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)) in _CONTENTION
+
+    @staticmethod
+    def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
+        left_out = ("pool", "server_side_binding", "isolation_level", "prepare_threshold")
+        limits = {"connect_timeout": STALL_SECONDS, "keepalives_idle": 30, "keepalives_interval": 10}
+        return limits | {name: value for name, value in options.items() if name not in left_out}
+
+    def warnings(self) -> list[str]:
+        pids = self.column(
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+            " AND backend_type = 'client backend' AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)"
+            f" AND xact_start < to_timestamp({{now}} / 1000.0) - interval '{_OLD_SNAPSHOT_MINUTES} minutes'"
+            " AND pid <> pg_backend_pid()"
+        )
+        return [
+            f"PostgreSQL session {pid} has had a transaction open for over {_OLD_SNAPSHOT_MINUTES} minutes. "
+            "Until it ends, vacuum cannot clear finished claims and claiming gets slower."
+            for pid in pids
+        ]
+
+    def notify(self, queues: Collection[str]) -> None:
+        self.execute(
+            "SELECT pg_notify(%s, queue) FROM unnest(%s::text[]) AS queue", [_channel(), list(queues)]
+        )
+
+    def listen(self, queues: Sequence[str] | None, timeout: float, memory: dict[str, Any]) -> bool:
+        raw = self.connection.connection
+        deadline = time.monotonic() + timeout
+        if time.monotonic() >= memory.get("check_at", 0):
+            # Repeating it also finds a connection that has silently died.
+            is_new = not memory
+            memory["check_at"] = time.monotonic() + _LISTENER_CHECK_SECONDS
+            self.execute(f"LISTEN {self.quote(_channel())}")
+            if is_new:
+                return True  # for whatever was sent while nobody listened
+        with self.connection.wrap_database_errors:
+            while select.select([raw.fileno()], [], [], max(0, deadline - time.monotonic()))[0]:
+                if any(queues is None or queue in queues for queue in _notified(raw)):
+                    return True
+        return False
+
+
+def _channel() -> str:
+    return table_name("wake")
+
+
+def _notified(raw: Any) -> list[str]:
+    if not hasattr(raw, "pgconn"):  # psycopg2
+        raw.poll()
+        queues = [notice.payload for notice in raw.notifies]
+        raw.notifies.clear()
+        return queues
+    # libpq's own calls, since `Connection.notifies()` takes no timeout before psycopg 3.2.
+    raw.pgconn.consume_input()
+    return [notice.extra.decode() for notice in iter(raw.pgconn.notifies, None)]
+
+
+@cache
+def _cast(table: str, column: str) -> str:
+    field = next(f for f in apps.get_model("django_jobs", table)._meta.fields if f.column == column)
+    kind = type(field).__name__
+    return "uuid" if kind == "IdField" else "text" if kind in ("NameField", "TextField") else "bigint"

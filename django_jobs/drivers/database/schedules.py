@@ -1,0 +1,92 @@
+from collections.abc import Sequence
+
+from django_jobs.drivers.database import enqueueing
+from django_jobs.drivers.database.link import Link
+from django_jobs.drivers.database.sql import Sql, batches, marks
+from django_jobs.drivers.schedules import StoredSchedule
+from django_jobs.drivers.values import NewJob
+from django_jobs.ids import digest
+
+# A release that changes the tables in a way that older ones cannot read stores its format under this name.
+FORMAT_SETTING = "format"
+
+_COLUMNS = [
+    "schedule_key",
+    "revision",
+    "cursor_at",
+    "definition",
+    "next_at",
+    "paused",
+    "last_at",
+    "last_job_id",
+]
+
+
+class DatabaseSchedules:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def get(self, keys: Sequence[str]) -> list[StoredSchedule]:
+        return [
+            schedule
+            for batch in batches(map(digest, keys))
+            for schedule in self._link.run(_select, f"WHERE digest IN ({marks(batch)})", batch)
+        ]
+
+    def all(self) -> list[StoredSchedule]:
+        return self._link.run(_select, "", [])
+
+    def due(self, limit: int) -> list[StoredSchedule]:
+        return self._link.run(_select, "WHERE next_at <= {now} ORDER BY next_at LIMIT %s", [limit])
+
+    def swap(self, schedule: StoredSchedule, revision: str | None, jobs: Sequence[NewJob] = ()) -> bool:
+        return self._link.write(_swap, schedule, revision, jobs)
+
+    def remove(self, key: str) -> bool:
+        return bool(
+            self._link.run(lambda db: db.execute("DELETE FROM {schedule} WHERE digest = %s", [digest(key)]))
+        )
+
+
+class DatabaseConfig:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def read(self) -> dict[str, str]:
+        rows = self._link.run(lambda db: db.rows("SELECT name, content FROM {setting}"))
+        return {name: content for name, content in rows if name != FORMAT_SETTING}
+
+    def write(self, name: str, value: str | None) -> None:
+        self._link.run(_write_setting, name, value)
+
+
+def _select(db: Sql, clauses: str, params: Sequence[object]) -> list[StoredSchedule]:
+    rows = db.rows(f"SELECT {', '.join(_COLUMNS)}{{text}} FROM {{schedule}} {clauses}", params)
+    return [
+        StoredSchedule(key, revision, cursor, definition, next_at, bool(paused), last_at, last_job_id)
+        for key, revision, cursor, definition, next_at, paused, last_at, last_job_id in rows
+    ]
+
+
+def _swap(db: Sql, new: StoredSchedule, revision: str | None, jobs: Sequence[NewJob]) -> bool:
+    key = digest(new.key)
+    values = [new.key, new.revision, new.cursor, new.definition, new.next_at, int(new.paused)]
+    values += [new.last_at, new.last_job_id]
+    if revision is None:
+        # A row to lock. Its empty revision is replaced below, before anyone else can see it.
+        revision = ""
+        db.insert("schedule", ["digest", *_COLUMNS], [(key, new.key, revision, *values[2:])])
+    stored = db.value("SELECT revision FROM {schedule} WHERE digest = %s {lock}", [key])
+    if stored != revision:
+        return bool(stored == new.revision)
+    changes = ", ".join(f"{column} = %s" for column in _COLUMNS)
+    db.execute(f"UPDATE {{schedule}} SET {changes} WHERE digest = %s", [*values, key])
+    enqueueing.store(db, jobs)
+    return True
+
+
+def _write_setting(db: Sql, name: str, value: str | None) -> None:
+    if value is None:
+        db.execute("DELETE FROM {setting} WHERE name = %s", [name])
+    else:
+        db.insert("setting", ["name", "content"], [(name, value)], on_conflict={"content": "{new}"})

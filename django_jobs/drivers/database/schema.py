@@ -1,0 +1,42 @@
+"""The tables of `django_jobs.models`, as raw SQL needs to know them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from itertools import starmap
+from typing import Any
+
+from django_jobs.drivers.values import StoredJob
+from django_jobs.states import FINAL, State
+
+# Each table with its primary key.
+TABLES = {
+    "job": ["id"],
+    "key": ["digest"],
+    "edge": ["child", "ordinal"],
+    "gate": ["digest"],
+    "slot": ["gate", "job_id", "token"],
+    "counter": ["digest"],
+    "worker": ["id"],
+    "schedule": ["digest"],
+    "pause": ["queue"],
+    "setting": ["name"],
+    "sample": ["minute_at", "queue"],
+}
+
+_RENAMED = {"id": "id{text}", "group_id": "group_id{text}", "key": "unique_key", "trigger": "callback"}
+_LEFT_OUT_OF_BRIEF = {"payload": "''", "errors": "NULL", "result": "NULL", "checkpoint": "NULL"}
+
+JOB_COLUMNS = ", ".join(_RENAMED.get(field.name, field.name) for field in fields(StoredJob))
+BRIEF_COLUMNS = ", ".join(
+    (_RENAMED | _LEFT_OUT_OF_BRIEF).get(field.name, field.name) for field in fields(StoredJob)
+)
+
+
+def read_jobs(rows: Iterable[Sequence[Any]]) -> list[StoredJob]:
+    return list(starmap(StoredJob, rows))
+
+
+def in_state(state: State) -> tuple[str, str]:
+    """The source and condition that read a state through its index. A partial index needs the literal."""
+    index = "ready" if state == State.READY else "finished" if state in FINAL else "pending"
+    return f"{{job_{index}}}", f"state = '{State(state)}'"

@@ -1,0 +1,71 @@
+"""The end of a claim, with all that follows from it."""
+
+from collections.abc import Sequence
+
+from django_jobs.drivers.database import countdown, keys, limits, operating
+from django_jobs.drivers.database.sql import Sql
+from django_jobs.drivers.values import Outcome
+from django_jobs.ids import digest
+from django_jobs.states import FINAL, State
+
+
+def settle(db: Sql, outcomes: Sequence[Outcome]) -> dict[str, State]:
+    rows = db.lock_jobs(
+        [outcome.job.id for outcome in outcomes],
+        "token, cancel_requested, has_slots, lease_until",
+        # A reaper does not queue up behind the frozen worker that it is clearing up after.
+        skip_locked=all(outcome.only_if_expired for outcome in outcomes),
+    )
+    stored = {row[0]: row for row in rows}
+    now = db.now()
+    states: dict[str, State] = {}
+    changes: dict[str, dict[str, object]] = {}
+    leaving: list[Outcome] = []
+    for outcome in outcomes:
+        if (row := stored.get(outcome.job.id)) is None:
+            continue
+        job_id, token, cancel_requested, has_slots, lease_until = row
+        if token is None or token != outcome.job.token or (outcome.only_if_expired and lease_until > now):
+            continue
+        states[job_id] = state = State.CANCELLED if cancel_requested else outcome.state
+        changes[job_id] = _changes(outcome, state, now)
+        if has_slots:
+            changes[job_id]["has_slots"] = 0
+            leaving.append(outcome)
+    applied = [outcome for outcome in outcomes if outcome.job.id in states]
+
+    discarded = [
+        outcome.job
+        for outcome in applied
+        if outcome.discard and states[outcome.job.id] in (State.SUCCEEDED, State.CANCELLED)
+    ]
+    for job in discarded:
+        del changes[job.id]
+    db.update_each(changes)
+    operating.remove(db, [(job.id, job.queue, job.key, job.parent_count) for job in discarded])
+
+    ended = [outcome.job for outcome in applied if states[outcome.job.id] in FINAL]
+    keys.free(db, [(job.id, job.queue, job.key) for job in ended if job.key and job.key_until != "deleted"])
+    countdown.count_down(db, {job.id: states[job.id] for job in ended if job.group_id}, now)
+    parked = [outcome.gate for outcome in applied if outcome.gate and states[outcome.job.id] is State.BLOCKED]
+    limits.leave_and_park(db, leaving, parked)
+    db.woken.update(outcome.job.queue for outcome in applied if outcome.state is State.READY)
+    return states
+
+
+def _changes(outcome: Outcome, state: State, now: int) -> dict[str, object]:
+    changes: dict[str, object] = {"state": state.value, "token": None}
+    if state in FINAL:
+        changes["finished_at"] = now
+    elif state is State.SCHEDULED:
+        changes["run_at"] = now + outcome.delay
+    elif state is State.BLOCKED and outcome.gate:
+        changes.update(gate=outcome.gate.key, gate_digest=digest(outcome.gate.key))
+    if outcome.refund:
+        changes["attempts"] = outcome.job.attempts - 1
+    if outcome.crashed:
+        changes["crashes"] = outcome.job.crashes + 1
+    for column in ("exception", "errors", "result", "progress", "checkpoint"):
+        if (text := getattr(outcome, column)) is not None:
+            changes[column] = text
+    return changes

@@ -1,0 +1,326 @@
+"""A cursor, and the few statements that differ between databases. Each dialect subclasses `Sql`."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, ClassVar, TypeVar
+
+from django.db import Error
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.transaction import atomic
+
+from django_jobs import clock
+from django_jobs.drivers.database.schema import JOB_COLUMNS, TABLES, read_jobs
+from django_jobs.drivers.values import StoredJob
+from django_jobs.models.fields import index_name, table_name
+
+T = TypeVar("T")
+Row = Sequence[Any]
+Lane = tuple[str, int]  # a queue and a tenant's hash
+
+BATCH = 1000
+BATCH_BYTES = 4_000_000  # escaped, it still fits MariaDB's default packet of 16 MiB
+STALL_SECONDS = 10  # how long a worker's own connection may go silent, at either end
+
+
+class Expression(str):
+    """A column's value that is SQL of ours, not a parameter."""
+
+
+NOW = Expression("{now}")
+
+
+def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+    items = list(items)
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def batches_by_size(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        batch.append(item)
+        total += size_of(item)
+        if len(batch) == BATCH or total > BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
+def marks(values: Collection[object]) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+def assignments(values: Mapping[str, object]) -> tuple[list[str], list[object]]:
+    """The SQL for each value, and the parameters that it needs."""
+    sql = [value if isinstance(value, Expression) else "%s" for value in values.values()]
+    return sql, [value for value in values.values() if not isinstance(value, Expression)]
+
+
+class Sql(ABC):
+    """Statements name tables as `{job}`, the store's clock as `{now}`, and so on: see `names`."""
+
+    CLOCK: ClassVar[str]
+    READ_ONLY: ClassVar[str] = "0"
+    LOCK: ClassVar[str] = "FOR UPDATE"
+    LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, connection: BaseDatabaseWrapper, cursor: Any, is_dedicated: bool) -> None:
+        self.connection = connection
+        self.cursor = cursor
+        self.is_dedicated = is_dedicated
+        self.woken: set[str] = set()  # queues whose workers should hear of this call once it commits
+
+    # Statements
+
+    def execute(self, statement: str, params: Sequence[object] = ()) -> int:
+        self.cursor.execute(self.expand(statement), params)
+        return int(self.cursor.rowcount)
+
+    def rows(self, statement: str, params: Sequence[object] = ()) -> Sequence[Row]:
+        self.execute(statement, params)
+        return self.cursor.fetchall()  # type: ignore[no-any-return]
+
+    def column(self, statement: str, params: Sequence[object] = ()) -> list[Any]:
+        return [row[0] for row in self.rows(statement, params)]
+
+    def value(self, statement: str, params: Sequence[object] = ()) -> Any:
+        return next(iter(self.column(statement, params)), None)
+
+    def now(self) -> int:
+        return int(self.value("SELECT {now}"))
+
+    def union(self, selects: Iterable[tuple[str, Sequence[object]]]) -> list[Row]:
+        """Run many small selects, each with its own ORDER BY and LIMIT, in few round trips."""
+        rows: list[Row] = []
+        for batch in batches(selects, 100):
+            statement = " UNION ALL ".join(self.union_member(select) for select, _ in batch)
+            rows += self.rows(statement, [param for _, params in batch for param in params])
+        return rows
+
+    def lock_jobs(self, ids: Iterable[str], columns: str, *, skip_locked: bool = False) -> list[Row]:
+        """Rows of (id, *columns). Found by id alone: stale statistics cannot send that astray."""
+        rows: list[Row] = []
+        lock = self.LOCK_OR_SKIP if skip_locked else self.LOCK
+        for batch in batches(sorted(ids)):
+            among, params = self.among("id", batch)
+            rows += self.rows(
+                f"SELECT id{{text}}, {columns} FROM {{job_by_id}} WHERE {among} ORDER BY id {lock}", params
+            )
+        return rows
+
+    def delete_among(self, table: str, column: str, ids: Iterable[str]) -> None:
+        for batch in batches(ids):
+            among, params = self.among(column, batch)
+            self.execute(f"DELETE FROM {{{table}}} WHERE {among}", params)
+
+    def update_jobs(self, ids: Iterable[str], **values: object) -> None:
+        sql, params = assignments(values)
+        changes = ", ".join(f"{column} = {value}" for column, value in zip(values, sql, strict=True))
+        for batch in batches(ids):
+            among, id_params = self.among("id", batch)
+            self.execute(f"UPDATE {{job_by_id}} SET {changes} WHERE {among}", [*params, *id_params])
+
+    def update_each(self, changes: Mapping[str, Mapping[str, object]]) -> None:
+        """Give each job, by id, values of its own."""
+        shapes: dict[tuple[str, ...], list[Row]] = {}
+        for job_id, values in changes.items():
+            shapes.setdefault(tuple(values), []).append((*values.values(), job_id))
+        for columns, rows in shapes.items():
+            for batch in batches_by_size(rows, lambda row: sum(len(v) for v in row if isinstance(v, str))):
+                if all(row[:-1] == batch[0][:-1] for row in batch):
+                    self.update_jobs([row[-1] for row in batch], **dict(zip(columns, batch[0], strict=False)))
+                else:
+                    self.update_rows(columns, batch)
+
+    def expand(self, statement: str) -> str:
+        return statement.format_map(type(self).names(table_name(""), clock.offset))
+
+    @classmethod
+    @lru_cache(maxsize=16)
+    def names(cls, prefix: str, offset: int) -> dict[str, str]:
+        names = {table: cls.quote(prefix + table) for table in TABLES}
+        for index in ("ready", "pending", "finished", "parked", "group"):
+            names[f"job_{index}"] = names["job"] + cls.index_hint(index_name(index))
+        return names | {
+            "job_by_id": names["job"] + cls.index_hint(None),
+            "now": f"({cls.CLOCK} + {offset})",
+            "lock": cls.LOCK,
+            "lock_or_skip": cls.LOCK_OR_SKIP,
+            "read_only": cls.READ_ONLY,
+            "text": cls.as_text(),
+        }
+
+    # What a dialect may do differently
+
+    @staticmethod
+    def quote(name: str) -> str:
+        return f'"{name}"'
+
+    @staticmethod
+    def index_hint(index: str | None) -> str:
+        """What follows a table's name to make a statement use this index; None is the primary key."""
+        return ""
+
+    @staticmethod
+    def as_text() -> str:
+        """What follows an id column to read it as a string."""
+        return ""
+
+    def union_member(self, select: str) -> str:
+        return f"({select})"
+
+    def among(self, column: str, ids: Sequence[str]) -> tuple[str, Sequence[object]]:
+        return f"{column} IN ({marks(ids)})", ids
+
+    def on_conflict(self, table: str, key: Sequence[str], changes: Mapping[str, str]) -> str:
+        """In `changes`, `{old}` and `{new}` stand for the column's two values. Any change locks the row."""
+        sets = ", ".join(
+            f"{column} = " + change.format(old=f"{{{table}}}.{column}", new=f"excluded.{column}")
+            for column, change in changes.items()
+        )
+        return f"ON CONFLICT ({', '.join(key)}) DO " + (f"UPDATE SET {sets}" if sets else "NOTHING")
+
+    def insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        *,
+        same: Mapping[str, object] | None = None,
+        on_conflict: Mapping[str, str] | None = None,
+    ) -> None:
+        """Insert rows, with the `same` values in each. One whose key is taken is passed over or changed."""
+        same = same or {}
+        sql, params = assignments(same)
+        head = f"INSERT INTO {{{table}}} ({', '.join([*same, *columns])})"
+        tail = self.on_conflict(table, TABLES[table], on_conflict or {})
+        for batch in batches(rows):
+            if len(batch) == 1:
+                self.execute(
+                    f"{head} VALUES ({', '.join([*sql, marks(columns)])}) {tail}", [*params, *batch[0]]
+                )
+            else:
+                self.insert_rows(head, sql, params, table, columns, batch, tail)
+
+    @abstractmethod
+    def insert_rows(
+        self,
+        head: str,
+        same: list[str],
+        params: list[object],
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        tail: str,
+    ) -> None: ...
+
+    def update_rows(self, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Each row holds the columns' values and then the job's id."""
+        changes = ", ".join(f"{column} = %s" for column in columns)
+        self.cursor.executemany(self.expand(f"UPDATE {{job}} SET {changes} WHERE id = %s"), rows)
+
+    def descend(
+        self, source: str, column: str, where: str, params: Sequence[object], below: object, limit: int
+    ) -> list[Any]:
+        """A column's distinct values, greatest first, with one index probe for each.
+
+        Going down never crosses the dead rows that pile up at the head of a queue.
+        """
+        probe = f"SELECT {column} FROM {source} WHERE {where}"
+        order = f"ORDER BY {column} DESC LIMIT 1"
+        first = f"{probe} {order}" if below is None else f"{probe} AND {column} < %s {order}"
+        return self.column(
+            f"WITH RECURSIVE walk(found) AS (SELECT ({first}) UNION ALL"
+            f" SELECT ({probe} AND {column} < walk.found {order}) FROM walk WHERE found IS NOT NULL)"
+            f" SELECT found FROM walk WHERE found IS NOT NULL LIMIT {limit}",
+            [*params, *([] if below is None else [below]), *params],
+        )
+
+    def take(
+        self, priority: int, shares: Mapping[Lane, int], worker: str, token: str, lease: int
+    ) -> list[StoredJob]:
+        """Claim each lane's share of ready jobs, in no particular order."""
+        with self.transaction():
+            jobs = read_jobs(
+                self.union(
+                    (
+                        f"SELECT {JOB_COLUMNS} FROM {{job_ready}} WHERE state = 'ready' AND queue = %s"
+                        " AND priority = %s AND lane = %s ORDER BY run_at, id LIMIT %s {lock_or_skip}",
+                        (queue, priority, lane, share),
+                    )
+                    for (queue, lane), share in shares.items()
+                )
+            )
+            now = self.now()
+            self.update_jobs(
+                [job.id for job in jobs],
+                state="running",
+                attempts=Expression("attempts + 1"),
+                worker=worker,
+                token=token,
+                started_at=now,
+                lease_until=now + lease,
+            )
+        for job in jobs:
+            job.state, job.worker, job.token, job.started_at = "running", worker, token, now
+            job.attempts += 1
+        return jobs
+
+    # Connections and transactions
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """For writing. Inside the caller's own transaction it is a savepoint."""
+        if self.is_in_callers_transaction():
+            with atomic(using=self.connection.alias):
+                self.take_write_lock()
+                yield
+            return
+        try:
+            self.begin()
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(Error):
+                self.execute("ROLLBACK")
+            raise
+
+    def is_in_callers_transaction(self) -> bool:
+        return self.connection.in_atomic_block or not self.connection.autocommit
+
+    def begin(self) -> None:
+        self.execute("BEGIN")
+
+    def take_write_lock(self) -> None:  # noqa: B027
+        pass
+
+    @staticmethod
+    @abstractmethod
+    def is_contention(error: BaseException) -> bool:
+        """Whether the statement lost a race for a lock, so that trying again at once makes sense."""
+
+    @staticmethod
+    @abstractmethod
+    def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
+        """The database's OPTIONS for a worker's own connection."""
+
+    def prepare_dedicated(self) -> None:  # noqa: B027
+        """Runs on each new connection of a worker's own."""
+
+    def verify(self) -> None:  # noqa: B027
+        pass
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def notify(self, queues: Collection[str]) -> None:  # noqa: B027
+        pass
+
+    def listen(self, queues: Sequence[str] | None, timeout: float, memory: dict[str, Any]) -> bool:
+        """As `Driver.wait`. `memory` lasts as long as the connection."""
+        time.sleep(timeout)
+        return False

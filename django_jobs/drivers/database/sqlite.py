@@ -1,0 +1,72 @@
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from django.db import OperationalError
+
+from django_jobs.drivers.database.sql import Row, Sql, marks
+
+# How often an idle worker asks whether the file has changed. Asking reads no page and takes no write lock.
+_WATCH_SECONDS = 0.025
+
+
+class Sqlite(Sql):
+    CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+    # One writer at a time: `begin` locks everything.
+    LOCK = LOCK_OR_SKIP = ""
+
+    def union_member(self, select: str) -> str:
+        return f"SELECT * FROM ({select})"
+
+    def insert_rows(
+        self,
+        head: str,
+        same: list[str],
+        params: list[object],
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        tail: str,
+    ) -> None:
+        values = ", ".join([f"({marks(columns)})"] * len(rows))
+        # Without a WHERE, the parser takes ON CONFLICT for a join.
+        self.execute(
+            f"{head} SELECT {', '.join([*same, '*'])} FROM (VALUES {values}) WHERE 1 {tail}",
+            [*params, *(value for row in rows for value in row)],
+        )
+
+    def begin(self) -> None:
+        self.execute("BEGIN IMMEDIATE")
+
+    def take_write_lock(self) -> None:
+        # A deferred transaction that reads first cannot wait for the lock.
+        self.execute("DELETE FROM {pause} WHERE 0")
+
+    @staticmethod
+    def is_contention(error: BaseException) -> bool:
+        # A busy file has already been waited for; a shared in-memory database fails at once.
+        return "table is locked" in str(error)
+
+    @staticmethod
+    def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
+        return options
+
+    def prepare_dedicated(self) -> None:
+        # Under WAL the queue's reads and the site's writes do not wait for each other.
+        if "journal_mode" not in self.connection.settings_dict["OPTIONS"].get("init_command", "").lower():
+            with suppress(OperationalError):  # someone is writing; the next connection tries again
+                self.execute("PRAGMA journal_mode = WAL")
+
+    def listen(self, queues: Sequence[str] | None, timeout: float, memory: dict[str, Any]) -> bool:
+        deadline = time.monotonic() + timeout
+        while True:
+            with suppress(sqlite3.OperationalError):
+                version = self.connection.connection.execute("PRAGMA data_version").fetchall()
+                if memory.setdefault("version", version) != version:
+                    memory["version"] = version
+                    return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_WATCH_SECONDS)

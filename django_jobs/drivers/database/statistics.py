@@ -1,0 +1,31 @@
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from django_jobs.drivers.database.link import Link
+from django_jobs.drivers.database.sql import Sql
+from django_jobs.drivers.statistics import KEPT, Sample
+
+_TOTALS = ["succeeded", "failed", "retried", "waited"]
+_COLUMNS = ["minute_at", "queue", *_TOTALS]
+
+
+class DatabaseStatistics:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def add(self, samples: Sequence[Sample]) -> None:
+        self._link.write(_add, samples)
+
+    def since(self, minute: int) -> list[Sample]:
+        statement = (
+            f"SELECT {', '.join(_COLUMNS)} FROM {{sample}} WHERE minute_at >= %s ORDER BY minute_at, queue"
+        )
+        return [Sample(*row) for row in self._link.run(lambda db: db.rows(statement, [minute]))]
+
+    def prune(self) -> None:
+        self._link.run(lambda db: db.execute(f"DELETE FROM {{sample}} WHERE minute_at < {{now}} - {KEPT}"))
+
+
+def _add(db: Sql, samples: Sequence[Sample]) -> None:
+    for row in sorted(map(astuple, samples)):
+        db.insert("sample", _COLUMNS, [row], on_conflict=dict.fromkeys(_TOTALS, "{old} + {new}"))

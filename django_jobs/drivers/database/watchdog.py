@@ -1,0 +1,45 @@
+"""Cuts a socket on which a reply is overdue, so that the call that waits for it raises."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._deadlines: dict[int, float] = {}
+        self._is_running = False
+
+    @contextmanager
+    def watch(self, descriptor: int, seconds: float) -> Iterator[None]:
+        with self._lock:
+            self._deadlines[descriptor] = time.monotonic() + seconds
+            if not self._is_running:
+                self._is_running = True
+                threading.Thread(target=self._patrol, name="jobs-watchdog", daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._deadlines.pop(descriptor, None)
+
+    def _patrol(self) -> None:
+        while True:
+            time.sleep(2)
+            with self._lock:
+                for descriptor, deadline in self._deadlines.items():
+                    if deadline < time.monotonic():
+                        with suppress(OSError), socket.socket(fileno=socket.dup(descriptor)) as twin:
+                            twin.shutdown(socket.SHUT_RDWR)
+
+
+watchdog = Watchdog()

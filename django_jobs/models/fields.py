@@ -1,0 +1,104 @@
+"""Columns and indexes that behave alike on every database. The migration refers to them."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils import timezone
+
+from django_jobs import clock, ids
+
+if TYPE_CHECKING:
+    Field = models.Field[Any, Any]
+else:
+    Field = models.Field
+
+DEFAULT_TABLE_PREFIX = "django_jobs_"
+_MYSQL_EXACT = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+
+
+def table_name(name: str) -> str:
+    return f"{getattr(settings, 'JOBS_TABLE_PREFIX', DEFAULT_TABLE_PREFIX)}{name}"
+
+
+def index_name(name: str) -> str:
+    """Distinct for each prefix, and within Django's 30 characters however long that is."""
+    return f"jobs_{name}_{ids.digest(table_name(''))[:6]}"
+
+
+class IdField(Field):
+    """A UUID as a string. MariaDB's own UUID type does not always sort as it is written."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        types = {"postgresql": "uuid", "mysql": "char(36) CHARACTER SET ascii COLLATE ascii_bin"}
+        return types.get(connection.vendor, "varchar(36)")
+
+    def from_db_value(self, value: object, expression: object, connection: object) -> str | None:
+        return None if value is None else str(value)
+
+    def get_prep_value(self, value: object) -> str | None:
+        if value is None:
+            return None
+        if parsed := ids.parse_id(value):
+            return parsed
+        raise ValueError(f"{value!r} is not a job id.")
+
+
+class NameField(Field):
+    """Short text that is compared byte for byte."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        collation = {"postgresql": 'COLLATE "C"', "mysql": _MYSQL_EXACT}.get(connection.vendor, "")
+        return f"varchar({self.max_length}) {collation}".strip()
+
+
+class TextField(Field):
+    """Text that holds any character, whatever the database's default character set."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        return f"longtext {_MYSQL_EXACT}" if connection.vendor == "mysql" else "text"
+
+
+class EpochField(Field):
+    """A datetime kept as epoch milliseconds, which no zone setting can shift."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        return "bigint"
+
+    def from_db_value(self, value: int | None, expression: object, connection: object) -> datetime | None:
+        return None if value is None else clock.like_django(value)
+
+    def to_python(self, value: Any) -> Any:
+        return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+    def get_prep_value(self, value: Any) -> Any:
+        value = self.to_python(value)
+        if not isinstance(value, datetime):
+            return value
+        if timezone.is_naive(value):
+            value = timezone.make_aware(value, timezone.get_default_timezone())
+        return clock.to_epoch(value)
+
+
+class SparseIndex(models.Index):
+    """Partial where the database can do that, and whole without a warning where it cannot."""
+
+    def __init__(self, *, fields: list[str], name: str, where: models.Q) -> None:
+        super().__init__(fields=fields, name=name)
+        self.where = where
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        where = self.where if schema_editor.connection.features.supports_partial_indexes else None
+        index = models.Index(fields=self.fields, name=self.name, condition=where)
+        return index.create_sql(model, schema_editor, using=using, **kwargs)
+
+    def deconstruct(self) -> Any:
+        path, args, kwargs = super().deconstruct()
+        return path, args, {**kwargs, "where": self.where}
+
+
+def in_states(*states: str) -> models.Q:
+    # SQLite matches `state = 'x'` to a partial index written with OR, and not to one written with IN.
+    return models.Q(*(("state", state) for state in states), _connector=models.Q.OR)

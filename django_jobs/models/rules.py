@@ -1,0 +1,67 @@
+"""The tables behind the key, countdown and slot rules. Only the database driver reads them."""
+
+from django.db import models
+
+from django_jobs.models.fields import IdField, NameField, index_name, table_name
+
+
+class Internal(models.Model):
+    class Meta:
+        abstract = True
+        default_permissions = ()
+
+
+class Key(Internal):
+    digest = NameField(max_length=32, primary_key=True)  # of the queue and the key
+    job_id = IdField()
+    expires_at = models.BigIntegerField(null=True)
+
+    class Meta(Internal.Meta):
+        db_table = table_name("key")
+        indexes = [models.Index(fields=["expires_at"], name=index_name("key_expiry"))]
+
+
+class Edge(Internal):
+    pk = models.CompositePrimaryKey("child", "ordinal")
+    child = IdField()
+    ordinal = models.IntegerField()
+    parent = IdField()
+
+    class Meta(Internal.Meta):
+        db_table = table_name("edge")
+        indexes = [models.Index(fields=["parent"], name=index_name("edge_parent"))]
+
+
+class Gate(Internal):
+    """Its row is the lock under which a gate's slots are counted."""
+
+    digest = NameField(max_length=32, primary_key=True)
+    capacity = models.IntegerField()
+    review_at = models.BigIntegerField()
+
+    class Meta(Internal.Meta):
+        db_table = table_name("gate")
+        indexes = [models.Index(fields=["review_at"], name=index_name("gate_review"))]
+
+
+class Slot(Internal):
+    pk = models.CompositePrimaryKey("gate", "job_id", "token")
+    gate = NameField(max_length=32)
+    job_id = IdField()
+    token = NameField(max_length=64)
+    bound = models.SmallIntegerField()
+    expires_at = models.BigIntegerField(null=True)
+
+    class Meta(Internal.Meta):
+        db_table = table_name("slot")
+        indexes = [models.Index(fields=["job_id"], name=index_name("slot_job"))]
+
+
+class Counter(Internal):
+    digest = NameField(max_length=32, primary_key=True)
+    total = models.BigIntegerField()
+    expires_at = models.BigIntegerField(null=True)
+
+    class Meta(Internal.Meta):
+        db_table = table_name("counter")
+        indexes = [models.Index(fields=["expires_at"], name=index_name("counter_expiry"))]

@@ -1,0 +1,31 @@
+"""Helpers for messages that people read."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+def suggestion(wrong: object, known: Sequence[str]) -> str:
+    """A sentence that points at the right spelling."""
+    folded = {name.lower(): name for name in known}
+    if close := get_close_matches(str(wrong).strip().lower(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"Choose from: {', '.join(known)}." if 0 < len(known) <= 20 else ""
+
+
+def refuse_unknown(given: Iterable[object], known: Sequence[str], where: str, error: type[Exception]) -> None:
+    for name in given:
+        if name not in known:
+            raise error(f"There is no {name!r} in {where}. {suggestion(name, known)}".strip())
+
+
+def storable(text: str, limit: int) -> str:
+    """Text that every store accepts, with its middle cut out if it is longer than `limit`."""
+    if len(text) > limit:
+        gap = f" [... {len(text) - limit:,} characters cut ...] "
+        text = text[: limit // 2] + gap + text[-(limit // 2) :]
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal or forge a log entry."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -1,0 +1,196 @@
+"""Jobs in Redis 7.0 or later. Each change is one Lua script; docs/redis-layout.md lists the keys."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from django_jobs.drivers.base import Driver
+from django_jobs.drivers.redis import health, wire
+from django_jobs.drivers.redis.client import Client
+from django_jobs.drivers.redis.limits import RedisLimits
+from django_jobs.drivers.redis.options import Options
+from django_jobs.drivers.redis.presence import RedisPresence
+from django_jobs.drivers.redis.schedules import RedisConfig, RedisSchedules
+from django_jobs.drivers.redis.scripts import BATCH
+from django_jobs.drivers.redis.search import Search
+from django_jobs.drivers.redis.statistics import RedisStatistics
+from django_jobs.drivers.values import FailureGroup, Hold, NewJob, Outcome, Query, QueueSummary, StoredJob
+from django_jobs.states import State
+
+__all__ = ["RedisDriver"]
+
+_STATES = {state.value: state for state in State}
+
+
+class RedisDriver(Driver):
+    supports_countdown = True
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        super().__init__(options)
+        self._options = Options.read(self.options)
+        self._attach(Client(self._options))
+
+    def _attach(self, client: Client) -> None:
+        self._client = client
+        self.limits = RedisLimits(client)
+        self.presence = RedisPresence(client)
+        self.schedules = RedisSchedules(client)
+        self.config = RedisConfig(client)
+        self.statistics = RedisStatistics(client)
+
+    def __str__(self) -> str:
+        return self._options.describe()
+
+    # Running jobs
+
+    def now(self) -> int:
+        return int(self._client.run("now"))
+
+    def enqueue(self, jobs: Sequence[NewJob]) -> dict[str, str]:
+        if len(jobs) == 1 and (simple := wire.pack_if_simple(jobs[0])):
+            self._client.run("enqueue_one", simple)
+            return {}
+        packed = wire.pack_jobs(jobs)
+        if len(packed) > 1:
+            reply = b"".join(self._client.run_together("enqueue", [[each] for each in packed]))
+        else:
+            reply = self._client.run("enqueue", *packed) if packed else b""
+        return {row[0]: row[1] for row in wire.rows(reply, 2)}
+
+    def claim(
+        self, queues: Sequence[str] | None, limit: int, worker: str, token: str, lease: int
+    ) -> list[StoredJob]:
+        wanted = [] if queues is None else [wire.join(queues)]
+        jobs: list[StoredJob] = []
+        while (size := min(limit - len(jobs), BATCH)) > 0:
+            batch = wire.unpack_jobs(self._client.run("claim", size, worker, token, lease, *wanted))
+            jobs += batch
+            if len(batch) < size:
+                break
+        return jobs
+
+    def heartbeat(self, workers: Sequence[str], lease: int) -> None:
+        self._client.run("heartbeat", wire.join(workers), lease)
+
+    def held(self, worker: str) -> list[Hold]:
+        rows = wire.rows(self._client.run("held", worker), 3)
+        return [Hold(id, token, bool(cancel_requested)) for id, token, cancel_requested in rows]
+
+    def expired(self, limit: int) -> list[StoredJob]:
+        return wire.unpack_jobs(self._client.run("expired", min(limit, BATCH)))
+
+    def settle(self, outcomes: Sequence[Outcome]) -> dict[str, State]:
+        settled: dict[str, State] = {}
+        for batch in wire.batches(outcomes):
+            ids = [outcome.job.id for outcome in batch]
+            states = wire.split(self._client.run("settle", wire.join(ids), wire.pack_outcomes(batch)))
+            settled |= {id: _STATES[state] for id, state in zip(ids, states, strict=True) if state}
+        return settled
+
+    def save(self, job: StoredJob, *, progress: str | None = None, checkpoint: str | None = None) -> bool:
+        return bool(self._client.run("save", job.id, job.token or "", progress or "", checkpoint or ""))
+
+    def release_key(self, job: StoredJob) -> None:
+        self._client.run("release_key", job.id, job.token or "")
+
+    def promote(self) -> int | None:
+        delay: int | None = self._client.run("promote")
+        return delay
+
+    def wait(self, queues: Sequence[str] | None, timeout: float) -> bool:
+        return self._client.wait(queues, timeout)
+
+    # Looking at jobs
+
+    def get(self, ids: Sequence[str], *, brief: bool = False) -> list[StoredJob]:
+        return [
+            job
+            for batch in wire.batches(ids)
+            for job in wire.unpack_jobs(self._client.run("get", wire.join(batch), int(brief)))
+        ]
+
+    def find(self, query: Query, limit: int, *, offset: int = 0, before: str | None = None) -> list[str]:
+        return Search(self._client, query).find(limit, offset, before)
+
+    def count(self, query: Query, cap: int | None = None) -> int:
+        return Search(self._client, query).count(cap)
+
+    def queues(self, cap: int | None = None) -> list[QueueSummary]:
+        by_queue: dict[str, dict[State, int]] = {}
+        for state, queue, _, _, size in wire.rows(self._client.run("indexes", "{}"), 5):
+            if size != "0":
+                counts = by_queue.setdefault(queue, {})
+                total = counts.get(State(state), 0) + int(size)
+                counts[State(state)] = total if cap is None else min(total, cap)
+        return [
+            QueueSummary(name, by_queue[name], int(oldest) if oldest else None)
+            for names in wire.batches(sorted(by_queue))
+            for name, oldest in zip(
+                names, wire.split(self._client.run("oldest_due", wire.join(names))), strict=True
+            )
+        ]
+
+    def failure_groups(self, limit: int) -> list[FailureGroup]:
+        groups = [
+            FailureGroup(name, exception, int(count), int(first_at), int(last_at))
+            for name, exception, count, first_at, last_at in wire.rows(self._client.run("failure_groups"), 5)
+        ]
+        return sorted(groups, key=lambda group: (-group.last_at, group.name, group.exception))[:limit]
+
+    def parents(self, ids: Sequence[str], start: int, limit: int) -> dict[str, list[str]]:
+        if limit <= 0:
+            return {}
+        return {
+            id: wire.split(parents)
+            for batch in wire.batches(ids)
+            for id, parents in zip(
+                batch, self._client.run("parents", wire.join(batch), start, start + limit - 1), strict=True
+            )
+            if parents
+        }
+
+    def group_counts(self, group_id: str) -> dict[State, int]:
+        counts = self._client.read("HMGET", "counts:" + group_id, *State)
+        return {state: int(count) for state, count in zip(State, counts, strict=True) if count}
+
+    # Operating
+
+    def cancel(self, ids: Sequence[str]) -> dict[str, State]:
+        return {id: State(state) for id, state in wire.rows(self._client.run("cancel", wire.join(ids)), 2)}
+
+    def retry(self, ids: Sequence[str]) -> dict[str, bool]:
+        return {id: bool(done) for id, done in wire.rows(self._client.run("retry", wire.join(ids)), 2)}
+
+    def run_now(self, ids: Sequence[str]) -> list[str]:
+        return wire.split(self._client.run("run_now", wire.join(ids)))
+
+    def delete(self, ids: Sequence[str], state: State | None = None) -> list[str]:
+        return wire.split(self._client.run("delete", wire.join(ids), state or ""))
+
+    def prune(self, state: State, age: int) -> Iterator[int]:
+        skip, seen = 0, BATCH
+        while seen == BATCH:
+            seen, deleted, spared = self._client.run("prune", state, age, skip)
+            skip += spared
+            if deleted:
+                yield deleted
+
+    # Life cycle
+
+    def verify(self) -> None:
+        health.verify(self._client, str(self))
+
+    def warnings(self) -> list[str]:
+        return health.warnings(self._client, str(self))
+
+    def cache_conflicts(self) -> list[str]:
+        """Aliases in CACHES whose `clear()`, which is FLUSHDB, would erase the jobs. It uses no network."""
+        return self._options.cache_conflicts()
+
+    def dedicated(self) -> Self:
+        twin = copy.copy(self)
+        twin._attach(Client(self._options, dedicated=True))
+        return twin
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,29 @@
+from django_jobs.drivers.redis import wire
+from django_jobs.drivers.redis.client import Client
+from django_jobs.drivers.values import Gate, StoredJob
+
+
+class RedisLimits:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def acquire(self, job: StoredJob, gate: Gate, ttl: int | None, bound: bool) -> bool:
+        claim = (job.id, job.token or "")
+        return bool(self._client.run("acquire", *claim, gate.key, gate.limit, wire.optional(ttl), int(bound)))
+
+    def release(self, job: StoredJob, key: str) -> None:
+        self._client.run("release", job.id, job.token or "", key)
+
+    def increment(self, key: str, by: int, ttl: int | None) -> int:
+        return int(self._client.run("increment", key, by, wire.optional(ttl)))
+
+    def counter(self, key: str) -> int:
+        return int(self._client.run("counter", key))
+
+    def reset(self, key: str) -> None:
+        self._client.run("reset_counter", key)
+
+    def prune(self) -> None:
+        """Also drops expired slots and unique keys. None has a Redis TTL, which would let it be evicted."""
+        while self._client.run("sweep"):
+            pass

@@ -1,0 +1,9 @@
+#!lua flags=no-cluster,allow-oom
+-- uses: workers
+local worker, details, ttl = unpack(ARGV, 3)
+call('HSET', prefix .. 'workers', worker, now_text .. '\0' .. details)
+call('ZADD', prefix .. 'expiry:workers', now + ttl, worker)
+
+-- A worker that was only cut off for a while must still find a request to stop.
+local long_ago = now - 3600000
+drop_workers(call('ZRANGE', prefix .. 'expiry:workers', '-inf', long_ago, 'BYSCORE', 'LIMIT', '0', BATCH))

@@ -1,0 +1,18 @@
+#!lua flags=no-cluster,allow-oom
+-- uses: fields endings
+local states = {}
+for _, job in ipairs((load(split(ARGV[3])))) do
+  if not FINAL[job.state] then
+    if job.state == 'running' then
+      -- Written directly, since the job keeps its place in every index, and its lease.
+      set_extra(job, 'cancel_requested', 1)
+      call('HSET', prefix .. 'records', job.id, encode(job))
+    else
+      finish(job, 'cancelled')
+    end
+    states[#states + 1] = job.id .. '\0' .. job.state
+  end
+end
+count_down()
+flush()
+return join(states)

@@ -1,0 +1,3 @@
+#!lua flags=no-cluster
+-- uses: insert
+return insert(ARGV[3])

@@ -1,0 +1,2 @@
+#!lua flags=no-cluster,no-writes
+return now_text

@@ -1,0 +1,27 @@
+#!lua flags=no-cluster,allow-oom
+-- uses: endings listed
+-- Looks at one batch, past the jobs spared so far. Returns how many it looked at, deleted and spared.
+local state, age, skip = ARGV[3], ARGV[4], tonumber(ARGV[5])
+local key = prefix .. 'finished:' .. state
+local size = math.min(call('ZCOUNT', key, '-inf', now - age) - skip, BATCH)
+if size <= 0 then return {0, 0, 0} end
+
+local needed = {}
+local function is_needed(group)
+  if needed[group] == nil then
+    needed[group] = false
+    for _, field in ipairs(call('HKEYS', prefix .. 'counts:' .. group)) do
+      local other = string.match(field, '%a+$')
+      if not FINAL[other] or (other == 'failed' and state ~= 'failed') then needed[group] = true end
+    end
+  end
+  return needed[group]
+end
+
+local jobs, old = load_listed(call('ZRANGE', key, skip, skip + size - 1), 'finished:', state), {}
+for _, job in ipairs(jobs) do
+  if not (job.extra.group_id and is_needed(job.extra.group_id)) then old[#old + 1] = job end
+end
+erase(old)
+flush()
+return {size, #old, #jobs - #old}

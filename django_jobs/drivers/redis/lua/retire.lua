@@ -1,0 +1,3 @@
+#!lua flags=no-cluster,allow-oom
+-- uses: workers
+drop_workers({ARGV[3]})

@@ -1,0 +1,18 @@
+#!lua flags=no-cluster,allow-oom
+-- uses: fields endings
+local retried = {}
+for _, job in ipairs((load(split(ARGV[3])))) do
+  if job.state == 'failed' then
+    local holder = key_ends_with_job(job) and take_key(job)
+    if not holder then
+      move(job, 'ready')
+      job.run_at, job.attempts, job.crashes, job.finished_at = now_text, '0', '0', ''
+      for _, child in ipairs(job.extra.group_id and waiting_children(job) or {}) do
+        if not needs_success(child) then count_parent(child, false, -1) end
+      end
+    end
+    retried[#retried + 1] = job.id .. '\0' .. (holder and '' or '1')
+  end
+end
+flush()
+return join(retried)

@@ -1,0 +1,139 @@
+"""Reads OPTIONS, and says how to connect. Nothing here touches the network."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django_redis import get_redis_connection  # type: ignore[import-untyped]
+from redis import Connection, ConnectionPool, UnixDomainSocketConnection
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from django_jobs.exceptions import ConfigurationError
+
+TIMEOUT = 10
+
+_NAMES = ("CACHE", "URL", "PREFIX")
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+# Settings that are ours to choose, and what redis-py adds to a pool for that pool's own use.
+_NOT_INHERITED = (
+    "retry",
+    "parser_class",
+    "encoding",
+    "maint_",
+    "orig_",
+    "himport_",
+    "oss_",
+    "cache",
+    "timeout",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    cache: str | None
+    url: str  # the cache's primary, if there is a cache
+    prefix: str
+
+    @classmethod
+    def read(cls, options: Mapping[str, Any]) -> "Options":
+        for name, value in options.items():
+            if name not in _NAMES:
+                raise ConfigurationError(
+                    f"The Redis driver has no option {name!r}. Its options are CACHE, URL and PREFIX."
+                )
+            if value is not None and not isinstance(value, str):
+                raise ConfigurationError(f"The Redis option {name} must be text, not {type(value).__name__}.")
+        cache, url, prefix = (options.get(name) for name in _NAMES)
+        if cache and url:
+            raise ConfigurationError("Give the Redis driver either CACHE or URL in OPTIONS, not both.")
+        if prefix == "":
+            raise ConfigurationError(
+                "The Redis option PREFIX must not be empty. Leave it out for the default."
+            )
+        url = _cache_url(cache) if cache else (url or os.environ.get("REDIS_URL", "")).strip()
+        if not url:
+            raise ConfigurationError(
+                'The Redis driver needs a server. In OPTIONS set URL ("redis://localhost:6379/1") or CACHE '
+                "(a django-redis alias), or set the environment variable REDIS_URL."
+            )
+        if _address(url) is None:
+            raise ConfigurationError(
+                "The Redis URL cannot be read. It should look like redis://:password@host:6379/1, "
+                "rediss://host/1 or unix:///path?db=1, with special characters percent-encoded."
+            )
+        return cls(cache or None, url, prefix or "django_jobs:")
+
+    def describe(self) -> str:
+        parts = _parse(self.url)
+        place = parts.get("path") or f"{parts.get('host', 'localhost')}:{parts.get('port', 6379)}"
+        return f"Redis at {place}, database {parts.get('db', 0)}"
+
+    def make_pool(self, dedicated: bool) -> ConnectionPool:
+        """A pool of our own, so that a user's choice of protocol, decoding and retries never reaches us."""
+        if self.cache:
+            theirs = get_redis_connection(self.cache).connection_pool
+            given = {**theirs.connection_kwargs, "connection_class": theirs.connection_class}
+        else:
+            given = _parse(self.url)
+        kwargs = {name: value for name, value in given.items() if not name.startswith(_NOT_INHERITED)}
+        for name in ("socket_timeout", "socket_connect_timeout"):
+            # A cache's timeouts suit a web request, and can be too short for a worker's batches.
+            if not kwargs.get(name) or (dedicated and self.cache):
+                kwargs[name] = TIMEOUT
+        if not issubclass(kwargs.get("connection_class", Connection), UnixDomainSocketConnection):
+            kwargs["socket_keepalive"] = True
+        kwargs.update(protocol=2, decode_responses=False, retry=Retry(NoBackoff(), 0), max_connections=2**31)
+        return ConnectionPool(**kwargs)
+
+    def cache_conflicts(self) -> list[str]:
+        in_use = {"default"}
+        if settings.SESSION_ENGINE.endswith((".cache", ".cached_db")):
+            in_use.add(settings.SESSION_CACHE_ALIAS)
+        return [
+            alias
+            for alias, cache in settings.CACHES.items()
+            if (alias != self.cache or alias in in_use)
+            and _address(self.url) in map(_address, _locations(cache))
+        ]
+
+
+def _cache_url(alias: str) -> str:
+    if alias not in settings.CACHES:
+        raise ConfigurationError(
+            f"The Redis option CACHE is {alias!r}, which is not in CACHES ({', '.join(settings.CACHES)})."
+        )
+    try:
+        get_redis_connection(alias)
+    except NotImplementedError:
+        raise ConfigurationError(
+            f"The cache {alias!r} cannot hold jobs: it must use django_redis.cache.RedisCache, without "
+            "sharding. Or give the Redis driver a URL instead of CACHE."
+        ) from None
+    except (ValueError, ImproperlyConfigured) as error:
+        raise ConfigurationError(f"The cache {alias!r} is not set up correctly: {error}") from None
+    return _locations(settings.CACHES[alias])[0]
+
+
+def _locations(cache: Mapping[str, Any]) -> list[str]:
+    location = cache.get("LOCATION") or ""
+    urls = re.split("[;,]", location) if isinstance(location, str) else location
+    return [url.strip() for url in urls if isinstance(url, str)] if isinstance(urls, list | tuple) else []
+
+
+def _parse(url: str) -> dict[str, Any]:
+    return dict(parse_url(url))  # type: ignore[no-untyped-call]
+
+
+def _address(url: str) -> tuple[str, int, int] | None:
+    try:
+        parts = _parse(url)
+    except ValueError:
+        return None
+    host = parts.get("path") or parts.get("host", "localhost")
+    return "localhost" if host in _LOOPBACK else host, parts.get("port", 6379), parts.get("db", 0)

@@ -1,0 +1,54 @@
+"""The driver contract, as tests."""
+
+from django_jobs.testing.contract.claims import Claims
+from django_jobs.testing.contract.countdown import Countdown
+from django_jobs.testing.contract.fairness import Fairness
+from django_jobs.testing.contract.keys import Keys
+from django_jobs.testing.contract.limits import Counters, Slots
+from django_jobs.testing.contract.operating import Operating, Pruning
+from django_jobs.testing.contract.presence import Pauses, Workers
+from django_jobs.testing.contract.queries import Queries
+from django_jobs.testing.contract.schedules import Configuration, Schedules
+from django_jobs.testing.contract.settling import Settling
+from django_jobs.testing.contract.statistics import Totals
+from django_jobs.testing.contract.storing import Storing
+from django_jobs.testing.contract.volume import Volume
+
+__all__ = ["DriverTests"]
+
+
+class DriverTests(
+    Storing,
+    Claims,
+    Fairness,
+    Settling,
+    Keys,
+    Countdown,
+    Slots,
+    Counters,
+    Queries,
+    Operating,
+    Pruning,
+    Workers,
+    Pauses,
+    Schedules,
+    Configuration,
+    Totals,
+    Volume,
+):
+    """Mix this into a test class, ahead of its other bases, and define `make_driver`.
+
+        class MyDriverTests(DriverTests, SimpleTestCase):
+            def make_driver(self):
+                return MyDriver({"URL": url_of_an_empty_store()})
+
+    Under pytest it needs no other base. A driver that uses Django's database needs `TransactionTestCase`,
+    because some tests use several connections. Tests of a part that the driver leaves out are skipped.
+    """
+
+    # Keeps pytest from collecting this class in the modules that import it.
+    __test__ = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__test__ = cls.__dict__.get("__test__", True)

@@ -1,0 +1,10 @@
+import pytest
+
+from django_jobs.testing.contract import DriverTests
+
+
+@pytest.mark.stores("memory", "sqlite", "postgres", "mariadb", "redis")
+class TestContract(DriverTests):
+    @pytest.fixture(autouse=True)
+    def _use(self, store, open_driver):
+        self.make_driver = lambda: open_driver(store)

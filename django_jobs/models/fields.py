@@ -16,7 +16,6 @@ else:
     Field = models.Field
 
 DEFAULT_TABLE_PREFIX = "django_jobs_"
-_MYSQL_EXACT = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
 
 
 def table_name(name: str) -> str:
@@ -26,6 +25,14 @@ def table_name(name: str) -> str:
 def index_name(name: str) -> str:
     """Distinct for each prefix, and within Django's 30 characters however long that is."""
     return f"jobs_{name}_{ids.digest(table_name(''))[:6]}"
+
+
+def _exact_collation(connection: BaseDatabaseWrapper) -> str:
+    if connection.vendor == "mysql":
+        # utf8mb4_bin ignores trailing spaces.
+        kind = "nopad" if connection.mysql_is_mariadb else "0900"  # type: ignore[attr-defined]
+        return f"CHARACTER SET utf8mb4 COLLATE utf8mb4_{kind}_bin"
+    return 'COLLATE "C"' if connection.vendor == "postgresql" else ""
 
 
 class IdField(Field):
@@ -50,15 +57,14 @@ class NameField(Field):
     """Short text that is compared byte for byte."""
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str:
-        collation = {"postgresql": 'COLLATE "C"', "mysql": _MYSQL_EXACT}.get(connection.vendor, "")
-        return f"varchar({self.max_length}) {collation}".strip()
+        return f"varchar({self.max_length}) {_exact_collation(connection)}".strip()
 
 
 class TextField(Field):
     """Text that holds any character, whatever the database's default character set."""
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str:
-        return f"longtext {_MYSQL_EXACT}" if connection.vendor == "mysql" else "text"
+        return f"longtext {_exact_collation(connection)}" if connection.vendor == "mysql" else "text"
 
 
 class EpochField(Field):

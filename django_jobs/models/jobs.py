@@ -33,7 +33,7 @@ class Job(models.Model):
     finished_at = EpochField(_("finished at"), null=True)
 
     worker = NameField(max_length=64, null=True)
-    token = NameField(max_length=64, null=True)  # set only while running
+    token = NameField(max_length=64, null=True)  # counts only while running
     lease_until = EpochField(null=True)  # not indexed, so that a heartbeat touches no index
     cancel_requested = models.SmallIntegerField(db_default=0)
     has_slots = models.SmallIntegerField(db_default=0)

@@ -8,3 +8,10 @@ class TestContract(DriverTests):
     @pytest.fixture(autouse=True)
     def _use(self, store, open_driver):
         self.make_driver = lambda: open_driver(store)
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
+class TestContractOnAWorkersOwnConnection(DriverTests):
+    @pytest.fixture(autouse=True)
+    def _use(self, store, open_driver):
+        self.make_driver = lambda: open_driver(store, dedicated=True)

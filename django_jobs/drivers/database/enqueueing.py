@@ -87,6 +87,6 @@ def _columns(job: NewJob, now: int | None) -> dict[str, object]:
             callback=job.trigger,
             parent_count=len(job.parents),
             parents_pending=len(job.parents),
-            delay=job.delay if job.run_at is None else 0,
+            delay=job.delay,
         )
     return columns

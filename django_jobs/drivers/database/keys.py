@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from django_jobs.drivers.database.schema import CURRENT_TOKEN
 from django_jobs.drivers.database.sql import Sql, batches, marks
 from django_jobs.drivers.values import NewJob, StoredJob
 from django_jobs.ids import digest
@@ -23,8 +24,8 @@ def take_for_new(db: Sql, jobs: Sequence[NewJob]) -> dict[str, str]:
     jobs = [job for job in jobs if job.id not in stored]
     bids = [Bid(job.id, digest(job.queue, job.key or ""), job.key_ttl) for job in jobs]
 
-    # A plain duplicate locks nothing, so the caller's transaction cannot hold up the worker that ends its twin.
-    # One that is unique until started does lock: its twin must not start before the caller's change commits.
+    # A plain duplicate locks nothing, so the caller's transaction cannot hold up the end of its twin. One
+    # that is unique until started does lock: its twin must not start before the caller's change commits.
     holders = _holders(db, {bid.digest for bid in bids})
     plain = {
         bid.job_id: holders[bid.digest]
@@ -61,7 +62,7 @@ def free(db: Sql, jobs: Iterable[tuple[str, str, str]]) -> None:
 
 
 def release(db: Sql, job: StoredJob) -> None:
-    if job.key is not None and [row[1] for row in db.lock_jobs([job.id], "token")] == [job.token]:
+    if job.key is not None and job.token and (job.id, job.token) in db.lock_jobs([job.id], CURRENT_TOKEN):
         free(db, [(job.id, job.queue, job.key)])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from django_jobs.drivers.database.schema import JOB_COLUMNS, read_jobs
+from django_jobs.drivers.database.schema import CURRENT_TOKEN, JOB_COLUMNS, read_jobs
 from django_jobs.drivers.database.sql import Expression, Sql
 from django_jobs.drivers.values import Hold, StoredJob
 
@@ -23,7 +23,7 @@ def heartbeat(db: Sql, workers: Sequence[str], lease: int) -> None:
     if tokens:
         with db.transaction():
             # A locked row is being settled; waiting for it would only risk a deadlock.
-            rows = db.lock_jobs(tokens, "token", skip_locked=True)
+            rows = db.lock_jobs(tokens, CURRENT_TOKEN, skip_locked=True)
             current = [job_id for job_id, token in rows if token == tokens[job_id]]
             db.update_jobs(current, lease_until=Expression(f"{{now}} + {lease:d}"))
 
@@ -40,7 +40,7 @@ def save(db: Sql, job: StoredJob, progress: str | None, checkpoint: str | None) 
     return bool(
         db.execute(
             "UPDATE {job} SET progress = coalesce(%s, progress), checkpoint = coalesce(%s, checkpoint)"
-            " WHERE id = %s AND token = %s",
+            f" WHERE id = %s AND {CURRENT_TOKEN} = %s",
             [progress, checkpoint, job.id, job.token],
         )
     )

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from django_jobs.drivers.database.link import Link
+from django_jobs.drivers.database.schema import CURRENT_TOKEN
 from django_jobs.drivers.database.sql import BATCH, Sql, marks
 from django_jobs.drivers.limits import REVIEW_INTERVAL
 from django_jobs.drivers.values import Gate, Outcome, StoredJob
 from django_jobs.ids import digest
 from django_jobs.states import State
 
-# For a gate at which nothing can be missed, a review only tidies up.
+# For a gate with no parked job, a review only tidies up.
 _IDLE_REVIEW_INTERVAL = 60_000
 _GATE_COLUMNS = ["digest", "capacity", "review_at"]
 
@@ -73,7 +74,7 @@ def review(db: Sql, gates: Iterable[str]) -> None:
             "SELECT count(*), min(expires_at) FROM {slot} WHERE gate = %s", [gate]
         )
         review_at = min(next_expiry or now + _IDLE_REVIEW_INTERVAL, now + _IDLE_REVIEW_INTERVAL)
-        if taken < capacity and _wake(db, gate, capacity - taken):
+        if _wake(db, gate, max(0, capacity - taken)):
             review_at = min(review_at, now + REVIEW_INTERVAL)
         elif not taken:
             db.execute("DELETE FROM {gate} WHERE digest = %s", [gate])
@@ -86,9 +87,10 @@ def _wake(db: Sql, gate: str, room: int) -> bool:
     parked = db.column(
         "SELECT id{text} FROM {job_parked} WHERE gate_digest = %s AND state = 'blocked'"
         " ORDER BY priority DESC, run_at, id LIMIT %s",
-        [gate, room],
+        [gate, max(1, room)],
     )
-    rows = [row for row in db.lock_jobs(parked, "state, queue", skip_locked=True) if row[1] == State.BLOCKED]
+    locked = db.lock_jobs(parked[:room], "state, queue", skip_locked=True)
+    rows = [row for row in locked if row[1] == State.BLOCKED]
     db.update_jobs([row[0] for row in rows], state="ready", gate_digest=None)
     db.woken.update(row[2] for row in rows)
     return bool(parked)
@@ -105,7 +107,8 @@ def _open(db: Sql, gate: str, capacity: int) -> None:
 
 
 def _acquire(db: Sql, job: StoredJob, gate: Gate, ttl: int | None, bound: bool) -> bool:
-    if not db.execute("UPDATE {job} SET has_slots = 1 WHERE id = %s AND token = %s", [job.id, job.token]):
+    mark = f"UPDATE {{job}} SET has_slots = 1 WHERE id = %s AND {CURRENT_TOKEN} = %s"
+    if not db.execute(mark, [job.id, job.token]):
         return False
     key = digest(gate.key)
     _open(db, key, gate.limit)

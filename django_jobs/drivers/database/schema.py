@@ -31,6 +31,9 @@ BRIEF_COLUMNS = ", ".join(
     (_RENAMED | _LEFT_OUT_OF_BRIEF).get(field.name, field.name) for field in fields(StoredJob)
 )
 
+# Not a condition on `state`, which could tempt the planner away from the primary key.
+CURRENT_TOKEN = "CASE WHEN state = 'running' THEN token END"
+
 
 def read_jobs(rows: Iterable[Sequence[Any]]) -> list[StoredJob]:
     return list(starmap(StoredJob, rows))

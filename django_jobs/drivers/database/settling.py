@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from django_jobs.drivers.database import countdown, keys, limits, operating
+from django_jobs.drivers.database.schema import CURRENT_TOKEN
 from django_jobs.drivers.database.sql import Sql
 from django_jobs.drivers.values import Outcome
 from django_jobs.ids import digest
@@ -12,7 +13,7 @@ from django_jobs.states import FINAL, State
 def settle(db: Sql, outcomes: Sequence[Outcome]) -> dict[str, State]:
     rows = db.lock_jobs(
         [outcome.job.id for outcome in outcomes],
-        "token, cancel_requested, has_slots, lease_until",
+        f"{CURRENT_TOKEN}, cancel_requested, has_slots, lease_until",
         # A reaper does not queue up behind the frozen worker that it is clearing up after.
         skip_locked=all(outcome.only_if_expired for outcome in outcomes),
     )
@@ -54,7 +55,7 @@ def settle(db: Sql, outcomes: Sequence[Outcome]) -> dict[str, State]:
 
 
 def _changes(outcome: Outcome, state: State, now: int) -> dict[str, object]:
-    changes: dict[str, object] = {"state": state.value, "token": None}
+    changes: dict[str, object] = {"state": state.value}
     if state in FINAL:
         changes["finished_at"] = now
     elif state is State.SCHEDULED:

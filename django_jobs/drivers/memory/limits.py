@@ -44,6 +44,8 @@ class MemoryLimits:
         with self._table.lock:
             if not self._table.claimed(job):
                 return False
+            if review := self._reviews.get(gate.key):
+                self._reviews[gate.key] = Review(gate.limit, review.at)
             slots = self._live_slots(gate.key)
             if (job.id, job.token) in slots:
                 return True
@@ -52,8 +54,8 @@ class MemoryLimits:
             slot = Slot(expiry(ttl), bound)
             self._slots.setdefault(gate.key, {})[job.id, job.token] = slot
             self._gates_passed.setdefault(job.id, set()).add(gate.key)
-            if review := self._reviews.get(gate.key):
-                self._reviews[gate.key] = Review(review.limit, min(review.at, slot.expires_at))
+            if review:
+                self._reviews[gate.key] = Review(gate.limit, min(review.at, slot.expires_at))
             return True
 
     def release(self, job: StoredJob, key: str) -> None:

@@ -147,7 +147,7 @@ def _extra(job: NewJob) -> str:
         group_id=job.group_id,
         trigger=job.trigger,
         parent_count=len(job.parents) or None,
-        delay=job.delay if job.parents and job.delay and job.run_at is None else None,
+        delay=job.delay if job.parents and job.delay else None,
     )
 
 

@@ -170,6 +170,19 @@ class Slots(Contract):
         self.expect(State.READY, first, second)
         self.expect(State.BLOCKED, third)
 
+    def test_a_limit_raised_by_a_current_claim_reaches_the_parked_jobs(self) -> None:
+        holder = self.holder(ONE)
+        first, second, third = (self.park(self.running(), ONE) for _ in range(3))
+        self.acquire(replace(holder, token="stale"), Gate(ONE.key, 9))
+        self.travel(REVIEW_INTERVAL + 1)
+        self.promote()
+        self.expect(State.BLOCKED, first, second, third)
+        self.holder(Gate(ONE.key, 4))
+        self.travel(REVIEW_INTERVAL + 1)
+        self.driver.promote()
+        self.expect(State.READY, first, second)
+        self.expect(State.BLOCKED, third)
+
     def test_promote_wakes_as_many_jobs_as_slots_have_expired(self) -> None:
         self.holder(TWO, HOUR, bound=False)
         self.holder(TWO, HOUR)

@@ -14,11 +14,12 @@ from django_jobs.models.fields import (
 
 
 def tune_autovacuum(apps: Any, schema_editor: Any) -> None:
-    # Every job leaves two dead rows in the claims' way, and the default waits until a fifth of the table is dead.
+    # Every job leaves two dead rows in the claims' way, and the default waits for a fifth of the table.
     if schema_editor.connection.vendor == "postgresql":
         schema_editor.execute(
-            f"ALTER TABLE {schema_editor.quote_name(table_name('job'))} SET (autovacuum_vacuum_scale_factor = 0.01,"
-            " autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_limit = 1000, vacuum_index_cleanup = on)"
+            f"ALTER TABLE {schema_editor.quote_name(table_name('job'))}"
+            " SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000,"
+            " autovacuum_vacuum_cost_limit = 1000, vacuum_index_cleanup = on)"
         )
 
 

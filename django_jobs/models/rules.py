@@ -1,5 +1,7 @@
 """The tables behind the key, countdown and slot rules. Only the database driver reads them."""
 
+# ruff: noqa: DJ008
+
 from django.db import models
 
 from django_jobs.models.fields import IdField, NameField, index_name, table_name

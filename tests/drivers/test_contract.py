@@ -1,17 +1,19 @@
 import pytest
 
-from django_jobs.testing.contract import DriverTests
+from django_jobs.testing import contract
 
 
 @pytest.mark.stores("memory", "sqlite", "postgres", "mariadb", "redis")
-class TestContract(DriverTests):
+class TestContract(contract.DriverTests):
     @pytest.fixture(autouse=True)
     def _use(self, store, open_driver):
         self.make_driver = lambda: open_driver(store)
 
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")
-class TestContractOnAWorkersOwnConnection(DriverTests):
+class TestAWorkersOwnConnection(contract.Claims, contract.Settling):
+    """The statements are the same as above, so this repeats only the worker's own loop."""
+
     @pytest.fixture(autouse=True)
     def _use(self, store, open_driver):
         self.make_driver = lambda: open_driver(store, dedicated=True)

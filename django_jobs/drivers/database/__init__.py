@@ -52,7 +52,7 @@ class DatabaseDriver(Driver):
         self.statistics = DatabaseStatistics(link)
 
     def __str__(self) -> str:
-        return f"{connections[self._link.alias].display_name} database {self._link.alias!r}"
+        return f"{dialect_of(connections[self._link.alias]).NAME} database {self._link.alias!r}"
 
     def now(self) -> int:
         return self._link.run(Sql.now)
@@ -155,8 +155,8 @@ def _verify(db: Sql, store: str) -> None:
         flag = "" if db.connection.alias == "default" else f" --database {db.connection.alias}"
         raise ConfigurationError(
             f"The table {missing[0]} is missing from {store}. Run `manage.py migrate{flag}`, or "
-            "`manage.py runqueue --migrate`. If that changes nothing, JOBS_TABLE_PREFIX was changed after the "
-            "first migrate."
+            "`manage.py runqueue --migrate`. If that changes nothing, JOBS_TABLE_PREFIX was changed after "
+            "the first migrate."
         )
     version = db.value("SELECT content FROM {setting} WHERE name = %s", [FORMAT_SETTING])
     refuse_newer_format(int(version or 0), store)

@@ -96,7 +96,8 @@ def _tops(db: Sql, queues: Iterable[str], below: int) -> dict[str, Top]:
     rows = db.union(
         (
             "SELECT queue, priority, lane, (SELECT count(*) FROM {pause} WHERE queue = %s) FROM {job_ready}"
-            " WHERE state = 'ready' AND queue = %s AND priority < %s ORDER BY priority DESC, lane DESC LIMIT 1",
+            " WHERE state = 'ready' AND queue = %s AND priority < %s"
+            " ORDER BY priority DESC, lane DESC LIMIT 1",
             (queue, queue, below),
         )
         for queue in queues

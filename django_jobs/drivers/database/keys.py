@@ -1,10 +1,10 @@
 """The key rule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from django_jobs.drivers.database.schema import CURRENT_TOKEN
-from django_jobs.drivers.database.sql import Sql, batches, marks
+from django_jobs.drivers.database.sql import Row, Sql, batches, marks
 from django_jobs.drivers.values import NewJob, StoredJob
 from django_jobs.ids import digest
 
@@ -48,7 +48,7 @@ def take(db: Sql, bids: Sequence[Bid]) -> dict[str, str]:
     columns = ["digest", "job_id", "expires_at"]
     # Row counts do not show who won on MySQL, so lock each key and read it back.
     db.insert("key", columns, rows, on_conflict={"job_id": "{old}"})
-    holders = _holders(db, first, bidders={bid.job_id for bid in first.values()})
+    holders = _lock_holders(db, first, bidders={bid.job_id for bid in first.values()})
     lapsed = [row for row in rows if row[0] not in holders]
     db.insert("key", columns, lapsed, on_conflict={"job_id": "{new}", "expires_at": "{new}"})
     holders.update((row[0], row[1]) for row in lapsed)
@@ -66,15 +66,29 @@ def release(db: Sql, job: StoredJob) -> None:
         free(db, [(job.id, job.queue, job.key)])
 
 
-def _holders(db: Sql, digests: Iterable[str], bidders: set[str] | None = None) -> dict[str, str]:
-    """The live holder of each key. A job that was deleted behind our back holds nothing."""
-    holders = {}
+def _holders(db: Sql, digests: Iterable[str]) -> dict[str, str]:
+    """The live holder of each key, without a lock."""
+    return {key: holder for key, holder, is_live in _look(db, digests) if is_live}
+
+
+def _lock_holders(db: Sql, digests: Iterable[str], bidders: set[str]) -> dict[str, str]:
+    """Likewise, for keys that we have locked. Only a locking read sees past the caller's snapshot."""
+    holders: dict[str, str] = {}
     for batch in batches(digests):
-        rows = db.rows(
+        statement = f"SELECT digest, job_id{{text}} FROM {{key}} WHERE digest IN ({marks(batch)}) {{lock}}"
+        holders.update((key, holder) for key, holder in db.rows(statement, batch))
+    for key, holder, is_live in _look(db, [key for key in holders if holders[key] not in bidders]):
+        if not is_live and holders[key] == holder:
+            del holders[key]
+    return holders
+
+
+def _look(db: Sql, digests: Iterable[str]) -> Iterator[Row]:
+    """(digest, holder, is_live). A job that was deleted behind our back holds nothing."""
+    for batch in batches(digests):
+        yield from db.rows(
             "SELECT k.digest, k.job_id{text}, CASE WHEN k.expires_at IS NOT NULL THEN k.expires_at > {now}"
             " ELSE EXISTS (SELECT 1 FROM {job} j WHERE j.id = k.job_id) END"
             f" FROM {{key}} k WHERE k.digest IN ({marks(batch)})",
             batch,
         )
-        holders.update((key, holder) for key, holder, is_live in rows if is_live or holder in (bidders or ()))
-    return holders

@@ -1,5 +1,6 @@
 """Runs the driver's functions on a connection: the calling thread's, or one of a worker's own."""
 
+import math
 import random
 import threading
 import time
@@ -12,7 +13,7 @@ from django.db import Error, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.drivers.database.mysql import Mysql
-from django_jobs.drivers.database.postgresql import Postgresql
+from django_jobs.drivers.database.postgresql import NOTIFY_GAP, Postgresql
 from django_jobs.drivers.database.sql import Sql
 from django_jobs.drivers.database.sqlite import Sqlite
 from django_jobs.exceptions import ConfigurationError, StoreError
@@ -21,10 +22,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DIALECTS: dict[str, type[Sql]] = {"sqlite": Sqlite, "postgresql": Postgresql, "mysql": Mysql}
-
-# A notifying commit takes a lock on the whole PostgreSQL cluster, so a process sends one per queue in this
-# time at most. Workers look again a little longer than this after each, which finds what was not announced.
-NOTIFY_GAP = 0.01
 
 _CONTENTION_TRIES = 12
 
@@ -97,7 +94,7 @@ class Link:
     def _notify_after_commit(self, connection: BaseDatabaseWrapper, queues: set[str]) -> None:
         def notify() -> None:
             now = time.monotonic()
-            due = [queue for queue in queues if now - self._notified_at.get(queue, -1) >= NOTIFY_GAP]
+            due = [queue for queue in queues if now - self._notified_at.get(queue, -math.inf) >= NOTIFY_GAP]
             if due:
                 self._notified_at.update(dict.fromkeys(due, now))
                 with suppress(StoreError):  # the jobs are stored, and polling will find them

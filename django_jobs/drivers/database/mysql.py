@@ -10,6 +10,7 @@ _DEADLOCK = 1213
 class Mysql(Sql):
     """MariaDB and MySQL."""
 
+    NAME = "MariaDB/MySQL"
     # NOW() follows the session's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000"
     READ_ONLY = "@@read_only"

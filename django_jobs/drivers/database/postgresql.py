@@ -1,4 +1,5 @@
 import json
+import math
 import select
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -17,10 +18,15 @@ _CONTENTION = ("40001", "40P01")  # a serialization failure, a deadlock
 _OLD_SNAPSHOT_MINUTES = 10
 _LISTENER_CHECK_SECONDS = 30
 
+# A notifying commit takes a lock on the whole cluster, so a process sends one per queue in this time at most.
+# A listener hints once more a little later than this after each, which finds what was not announced.
+NOTIFY_GAP = 0.01
+
 
 class Postgresql(Sql):
     """Uses no session state but LISTEN, which is only a hint, so transaction pooling works."""
 
+    NAME = "PostgreSQL"
     CLOCK = "floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
     READ_ONLY = "current_setting('transaction_read_only') = 'on'"
 
@@ -32,8 +38,10 @@ class Postgresql(Sql):
     def execute(self, statement: str, params: Sequence[object] = ()) -> int:
         if not self.is_dedicated:
             return super().execute(statement, params)
+        with self.connection.wrap_database_errors:
+            descriptor = self.connection.connection.fileno()
         # libpq has no read timeout.
-        with watchdog.watch(self.connection.connection.fileno(), STALL_SECONDS):
+        with watchdog.watch(descriptor, STALL_SECONDS):
             return super().execute(statement, params)
 
     def among(self, column: str, ids: Sequence[str]) -> tuple[str, Sequence[object]]:
@@ -77,7 +85,8 @@ class Postgresql(Sql):
             "WITH picked AS MATERIALIZED ("
             " SELECT head.id FROM unnest(%s::text[], %s::bigint[], %s::int[]) AS share(queue, lane, size),"
             " LATERAL (SELECT id FROM {job} WHERE state = 'ready' AND queue = share.queue AND priority = %s"
-            " AND lane = share.lane ORDER BY run_at, id LIMIT share.size FOR UPDATE SKIP LOCKED) AS head LIMIT %s)"
+            " AND lane = share.lane ORDER BY run_at, id LIMIT share.size FOR UPDATE SKIP LOCKED) AS head"
+            " LIMIT %s)"
             " UPDATE {job} SET state = 'running', attempts = attempts + 1, worker = %s, token = %s,"
             " started_at = (SELECT {now}), lease_until = (SELECT {now} + %s)"
             f" WHERE id = ANY(ARRAY(SELECT id FROM picked)) RETURNING {JOB_COLUMNS}",
@@ -133,16 +142,17 @@ class Postgresql(Sql):
         deadline = time.monotonic() + timeout
         if time.monotonic() >= memory.get("check_at", 0):
             # Repeating it also finds a connection that has silently died.
-            is_new = not memory
             memory["check_at"] = time.monotonic() + _LISTENER_CHECK_SECONDS
             self.execute(f"LISTEN {self.quote(_channel())}")
-            if is_new:
-                return True  # for whatever was sent while nobody listened
+            return True  # for whatever was sent while nobody listened
+        echo_at = memory.get("echo_at", math.inf)
+        deadline = min(deadline, echo_at)
         with self.connection.wrap_database_errors:
             while select.select([raw.fileno()], [], [], max(0, deadline - time.monotonic()))[0]:
                 if any(queues is None or queue in queues for queue in _notified(raw)):
+                    memory["echo_at"] = time.monotonic() + 2 * NOTIFY_GAP
                     return True
-        return False
+        return echo_at <= deadline and bool(memory.pop("echo_at"))
 
 
 def _channel() -> str:

@@ -41,7 +41,10 @@ def queue_names(db: Sql, state: State) -> list[str]:
 
 
 def earliest_scheduled(db: Sql) -> dict[str, int]:
-    first = "SELECT queue, run_at FROM {job_pending} WHERE state = 'scheduled' AND queue = %s ORDER BY run_at LIMIT 1"
+    first = (
+        "SELECT queue, run_at FROM {job_pending} WHERE state = 'scheduled' AND queue = %s"
+        " ORDER BY run_at LIMIT 1"
+    )
     return {
         row[0]: row[1] for row in db.union((first, [queue]) for queue in queue_names(db, State.SCHEDULED))
     }
@@ -69,8 +72,8 @@ def queues(db: Sql, cap: int | None) -> list[QueueSummary]:
 
 def failure_groups(db: Sql, limit: int) -> list[FailureGroup]:
     rows = db.rows(
-        "SELECT name, coalesce(exception, ''), count(*), min(finished_at), max(finished_at) FROM {job_finished}"
-        " WHERE state = 'failed' GROUP BY 1, 2 ORDER BY 5 DESC LIMIT %s",
+        "SELECT name, coalesce(exception, ''), count(*), min(finished_at), max(finished_at)"
+        " FROM {job_finished} WHERE state = 'failed' GROUP BY 1, 2 ORDER BY 5 DESC LIMIT %s",
         [limit],
     )
     return [FailureGroup(*row) for row in rows]
@@ -81,8 +84,8 @@ def parents(db: Sql, ids: Sequence[str], start: int, limit: int) -> dict[str, li
     for batch in batches(ids):
         among, params = db.among("child", batch)
         for child, parent in db.rows(
-            f"SELECT child{{text}}, parent{{text}} FROM {{edge}} WHERE {among} AND ordinal >= %s AND ordinal < %s"
-            " ORDER BY child, ordinal",
+            f"SELECT child{{text}}, parent{{text}} FROM {{edge}} WHERE {among}"
+            " AND ordinal >= %s AND ordinal < %s ORDER BY child, ordinal",
             [*params, start, start + limit],
         ):
             found.setdefault(child, []).append(parent)

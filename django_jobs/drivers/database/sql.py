@@ -63,6 +63,7 @@ def assignments(values: Mapping[str, object]) -> tuple[list[str], list[object]]:
 class Sql(ABC):
     """Statements name tables as `{job}`, the store's clock as `{now}`, and so on: see `names`."""
 
+    NAME: ClassVar[str]  # Django's `display_name` asks a MySQL server
     CLOCK: ClassVar[str]
     READ_ONLY: ClassVar[str] = "0"
     LOCK: ClassVar[str] = "FOR UPDATE"

@@ -13,6 +13,7 @@ _WATCH_SECONDS = 0.025
 
 
 class Sqlite(Sql):
+    NAME = "SQLite"
     CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
     # One writer at a time: `begin` locks everything.
     LOCK = LOCK_OR_SKIP = ""

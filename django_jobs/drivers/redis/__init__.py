@@ -1,4 +1,4 @@
-"""Jobs in Redis 7.0 or later. Each change is one Lua script; docs/redis-layout.md lists the keys."""
+"""Jobs in Redis 7.0 or later. Each change is one Lua script; docs/storage-formats.md lists the keys."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence

@@ -28,6 +28,9 @@ from django_jobs.exceptions import ConfigurationError, JobsError, StoreError
 T = TypeVar("T")
 Argument = str | bytes | int
 
+# A subscription that has died silently looks like a quiet one, so a quiet one is replaced.
+SILENCE_SECONDS = 30
+
 
 class Client:
     def __init__(self, options: Options, dedicated: bool = False) -> None:
@@ -35,6 +38,7 @@ class Client:
         self._place = options.describe()
         self._pool = options.make_pool(dedicated)
         self._listener: PubSub | None = None
+        self._heard_at = 0.0
 
     def run(self, name: str, *arguments: Argument) -> Any:
         source, sha = script(name)
@@ -78,14 +82,20 @@ class Client:
         deadline = time.monotonic() + timeout
         woken = False
         try:
+            if time.monotonic() - self._heard_at > SILENCE_SECONDS:
+                self._stop_listening()
             if self._listener is None:
+                self._heard_at = time.monotonic()
                 self._listener = PubSub(self._pool)
                 self._listener.subscribe(self.prefix + "wake")
             # Once woken it reads on without waiting, so that a burst of hints counts as one.
             while message := self._listener.get_message(
                 timeout=0 if woken else max(deadline - time.monotonic(), 0)
             ):
-                if message["type"] == "message":
+                self._heard_at = time.monotonic()
+                if message["type"] == "subscribe":
+                    woken = True  # for whatever was sent while nobody listened
+                elif message["type"] == "message":
                     woken = woken or queues is None or message["data"].decode(errors="replace") in queues
                     if time.monotonic() >= deadline:
                         break

@@ -1,0 +1,126 @@
+"""Large backlogs, large dispatches, and what the planner makes of them."""
+
+import json
+
+import pytest
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+
+from django_jobs import clock
+from django_jobs.drivers import Outcome, Query
+from django_jobs.models import Job
+from django_jobs.models.fields import index_name
+from django_jobs.states import State
+from django_jobs.testing.contract.base import DAY, HOUR, claim, ids, new_job
+
+TABLE = Job._meta.db_table
+BACKLOG = 4000
+
+
+def sql(statement):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+def analyze():
+    sql(f"ANALYZE TABLE {TABLE}" if connection.vendor == "mysql" else f"ANALYZE {TABLE}")
+
+
+def rows_read(call):
+    """By the database's own count. SQLite counts steps of its virtual machine, at least three to a row."""
+    if connection.vendor == "sqlite":
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 3)
+        call()
+        connection.connection.set_progress_handler(None, 0)
+        return len(steps)
+    if connection.vendor == "mysql":
+        count = "SHOW SESSION STATUS WHERE variable_name LIKE 'Handler_read%' OR variable_name LIKE '%icp_attempts'"
+    else:
+        count = (
+            "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class"
+            " WHERE relnamespace = 'public'::regnamespace"
+        )
+    with transaction.atomic():
+        before = sum(int(row[1]) for row in sql(count))
+        call()
+        return sum(int(row[1]) for row in sql(count)) - before
+
+
+@pytest.mark.stores("postgres")
+def test_stale_statistics_do_not_make_a_claim_take_too_many(store, open_driver):
+    driver = open_driver(store)
+    driver.enqueue([new_job()])
+    sql(f"VACUUM FULL ANALYZE {TABLE}")
+    driver.enqueue([new_job() for _ in range(1000)])
+    assert len(claim(driver, 1)) == driver.count(Query(state=State.RUNNING)) == 1
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
+@pytest.mark.parametrize("statistics", ["stale", "fresh"])
+def test_a_workers_calls_read_few_rows_whatever_the_backlog(store, open_driver, statistics):
+    driver = open_driver(store)
+    if store.name == "postgres":
+        sql(f"VACUUM FULL {TABLE}")  # other tests' dead rows would be counted
+    driver.enqueue([new_job()])
+    analyze()
+    driver.enqueue([new_job(priority=9) for _ in range(BACKLOG)])
+    sql(f"UPDATE {TABLE} SET state = 'succeeded', finished_at = run_at")
+    if store.name == "postgres":
+        sql(f"REINDEX TABLE {TABLE}")  # as a vacuum would, but leaving the statistics
+    driver.enqueue([new_job(priority=9, delay=DAY) for _ in range(BACKLOG)])
+    driver.enqueue(due := [new_job(tenant="t") for _ in range(BACKLOG)])
+    if statistics == "fresh":
+        analyze()
+    claimed = []
+    with CaptureQueriesContext(connection) as queries:
+        costs = {"claim": rows_read(lambda: claimed.extend(claim(driver, 1)))}
+    calls = {
+        "heartbeat": lambda: driver.heartbeat(["worker"], HOUR),
+        "expired": lambda: driver.expired(100),
+        "promote": driver.promote,
+        "settle": lambda: driver.settle([Outcome(claimed[0], State.SUCCEEDED)]),
+        "prune": lambda: list(driver.prune(State.SUCCEEDED, DAY)),
+    }
+    costs |= {name: rows_read(call) for name, call in calls.items()}
+    assert ids(claimed) == ids(due[:1])
+    assert max(costs.values()) < BACKLOG / 10, costs
+    assert rows_read(lambda: driver.count(Query(name="absent"))) >= BACKLOG, "the count sees a scan"
+
+    [taking] = [query["sql"] for query in queries if "ORDER BY run_at, id" in query["sql"]]
+    plan = str(sql(("EXPLAIN QUERY PLAN " if store.name == "sqlite" else "EXPLAIN ") + taking))
+    assert index_name("ready") in plan
+    assert not any(sign in plan for sign in ("Seq Scan", "Sort", "filesort", "TEMP B-TREE")), plan
+
+
+def test_a_dispatch_larger_than_any_packet_is_stored_whole(store, open_driver):
+    driver = open_driver(store)
+    payload = json.dumps("'\"" * 340_000)  # a megabyte, which doubles when it is escaped
+    jobs = [new_job(payload=payload) for _ in range(12)]
+    assert driver.enqueue(jobs) == {}
+    assert [job.payload == payload for job in driver.get(ids(jobs))] == [True] * len(jobs)
+
+
+def test_a_dispatch_of_more_values_than_a_statement_takes_is_stored_whole(store, open_driver):
+    driver = open_driver(store)
+    jobs = [
+        new_job(tenant=str(n), key=str(n), key_until="finished", priority=1, max_attempts=3)
+        for n in range(3000)
+    ]
+    assert driver.enqueue(jobs) == {}
+    assert driver.find(Query(), len(jobs) + 1) == ids(reversed(jobs))
+
+
+@pytest.mark.stores("redis")
+def test_a_crowd_that_falls_due_together_keeps_its_exact_arguments(store, open_driver, monkeypatch):
+    driver = open_driver(store)
+    payload = '{"big":9223372036854775807,"list":[],"dict":{},"float":0.10000000000000002,"text":"\\u0000/"}'
+    jobs = [new_job(payload=payload, delay=HOUR) for _ in range(20_000)]
+    driver.enqueue(jobs)
+    monkeypatch.setattr(clock, "offset", DAY)
+    assert (driver.promote(), driver.count(Query(state=State.READY))) == (0, 1000)
+    while driver.promote() == 0:
+        pass
+    claimed = claim(driver, len(jobs))
+    assert (set(ids(claimed)) == set(ids(jobs)), {job.payload for job in claimed}) == (True, {payload})

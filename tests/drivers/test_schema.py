@@ -1,0 +1,104 @@
+import json
+import uuid
+
+import pytest
+from django.core.management import call_command
+from django.db import connection
+
+from django_jobs.drivers import Outcome
+from django_jobs.drivers.base import FORMAT_VERSION
+from django_jobs.exceptions import ConfigurationError
+from django_jobs.models import FailedJob, Job
+from django_jobs.states import State
+from django_jobs.testing.contract.base import LOOKALIKES, claim, new_job
+from tests.support.servers import create_database, drop_database
+
+on_databases = pytest.mark.stores("sqlite", "postgres", "mariadb")
+
+THERE_AND_BACK = """
+import json
+from django.core.management import call_command
+from django.db import connection
+from django_jobs.drivers.database import DatabaseDriver
+from django_jobs.testing.contract.base import claim, new_job
+
+tables = []
+for target in [], ["zero"], []:
+    call_command("migrate", "django_jobs", *target, verbosity=0)
+    tables.append(sorted(set(connection.introspection.table_names()) - {"django_migrations"}))
+call_command("makemigrations", "django_jobs", check=True, verbosity=0)
+call_command("check", database=["default"], fail_level="DEBUG")
+driver = DatabaseDriver()
+driver.verify()
+driver.enqueue([new_job(name="made", key="k", key_until="finished")])
+print(json.dumps([tables, [job.name for job in claim(driver)]]))
+"""
+
+
+@pytest.fixture
+def blank_database(store, tmp_path):
+    name = f"jobs_blank_{uuid.uuid4().hex[:12]}" if store.url else str(tmp_path / "blank.sqlite3")
+    if store.url:
+        create_database(store.url, name)
+    yield name
+    if store.url:
+        drop_database(store.url, name)
+
+
+@on_databases
+def test_the_migration_matches_the_models_and_checks_are_silent(store, capsys):
+    call_command("makemigrations", "django_jobs", check=True)
+    call_command("check", database=["default"])
+    out, err = capsys.readouterr()
+    assert out.splitlines() == [
+        "No changes detected in app 'django_jobs'",
+        "System check identified no issues (0 silenced).",
+    ]
+    assert err == ""
+
+
+@on_databases
+def test_tables_with_a_prefix_of_ones_own_migrate_to_zero_and_back(store, blank_database):
+    store.configure_database(here=False, NAME=blank_database)
+    store.override(here=False, JOBS_TABLE_PREFIX="Shop_Queue_")
+    output = store.manage("shell", "-c", THERE_AND_BACK, check=True).stdout
+    (first, at_zero, again), claimed = json.loads(output.splitlines()[-1])
+    assert "Shop_Queue_job" in first
+    assert all(table.startswith("Shop_Queue_") for table in first)
+    assert (at_zero, again, claimed) == ([], first, ["made"])
+
+
+@on_databases
+def test_missing_tables_are_reported_with_the_command_that_makes_them(store, blank_database, open_driver):
+    store.configure_database(NAME=blank_database)
+    with pytest.raises(ConfigurationError, match=r"django_jobs_job is missing.*manage\.py migrate"):
+        open_driver(store).verify()
+    connection.close()
+
+
+def test_a_store_in_a_newer_format_is_refused(store, open_driver):
+    driver = open_driver(store)
+    driver.enqueue([new_job()])
+    driver.verify()
+    if store.name == "redis":
+        store.redis().set(f"{store.prefix}format", FORMAT_VERSION + 1)
+    else:
+        driver.config.write("format", str(FORMAT_VERSION + 1))
+    with pytest.raises(ConfigurationError, match=f"in format {FORMAT_VERSION + 1}.*Upgrade django-runqueue"):
+        driver.verify()
+
+
+@on_databases
+def test_the_models_show_what_the_driver_stored_and_compare_text_exactly(store, open_driver):
+    driver = open_driver(store)
+    jobs = [
+        new_job(name=text, queue=text, tenant=text, key=text, key_until="finished") for text in LOOKALIKES
+    ]
+    assert driver.enqueue(jobs) == {}
+    for job in jobs:
+        for field in "name", "queue", "tenant", "key":
+            assert Job.objects.get(**{field: job.name}).id == job.id
+    [failed] = claim(driver, 1)
+    driver.settle([Outcome(failed, State.FAILED)])
+    row = FailedJob.objects.get()
+    assert (row.id, round(row.started_at.timestamp() * 1000)) == (failed.id, failed.started_at)

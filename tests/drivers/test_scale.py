@@ -36,7 +36,7 @@ def rows_read(call):
         connection.connection.set_progress_handler(None, 0)
         return len(steps)
     if connection.vendor == "mysql":
-        count = "SHOW SESSION STATUS WHERE variable_name LIKE 'Handler_read%' OR variable_name LIKE '%icp_attempts'"
+        count = "SHOW SESSION STATUS WHERE variable_name RLIKE '^Handler_(read|icp_attempts)'"
     else:
         count = (
             "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class"

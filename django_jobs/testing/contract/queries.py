@@ -121,7 +121,7 @@ class Queries(Contract):
         equal(oldest(), ready.run_at)
 
     def test_failures_are_grouped_by_name_and_exception_with_the_latest_first(self) -> None:
-        times = []
+        times: list[int] = []
         for name, exception in ("a", "E"), ("a", None), ("A", "E"), ("a", "e"), ("a", "E"):
             self.travel(HOUR)
             times.append(

@@ -6,3 +6,8 @@ class JobsConfig(AppConfig):
     name = "django_jobs"
     verbose_name = _("Jobs")
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from django_jobs import checks, registry  # noqa: F401
+
+        registry.discover()

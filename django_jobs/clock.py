@@ -1,6 +1,7 @@
 """Times are epoch milliseconds inside the package; this converts at its edges."""
 
 import math
+import time
 from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
@@ -39,6 +40,11 @@ def positive_seconds(value: object, what: str) -> float:
 def millis(duration: float) -> int:
     # Rounded up, so that nothing runs early.
     return math.ceil(round(duration * 1000, 3))
+
+
+def local_now() -> int:
+    """For display only: whatever decides anything reads the store's clock."""
+    return time.time_ns() // 1_000_000 + offset
 
 
 def to_epoch(moment: datetime) -> int:

@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+from django_jobs.exceptions import InvalidJob
+from django_jobs.wording import refuse_unknown
+
 
 class State(StrEnum):
     WAITING = "waiting"
@@ -27,3 +30,21 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.FAILED: frozenset({State.READY}),
     State.CANCELLED: frozenset(),
 }
+
+# What other queues call them.
+SYNONYMS = {
+    "pending": State.READY,
+    "delayed": State.SCHEDULED,
+    "processing": State.RUNNING,
+    "active": State.RUNNING,
+    "completed": State.SUCCEEDED,
+    "dead": State.FAILED,
+    "canceled": State.CANCELLED,
+}
+
+
+def parse_state(text: object) -> State:
+    known = {state.value: state for state in State} | SYNONYMS
+    name = str(text).strip().lower()
+    refuse_unknown([name], list(known), "the job states", InvalidJob)
+    return known[name]

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
-def suggestion(wrong: object, known: Sequence[str]) -> str:
+def suggestion(wrong: object, known: Sequence[str], cutoff: float = 0.6) -> str:
     """A sentence that points at the right spelling."""
     folded = {name.lower(): name for name in known}
-    if close := get_close_matches(str(wrong).strip().lower(), folded, n=1):
+    if close := get_close_matches(str(wrong).strip().lower(), folded, n=1, cutoff=cutoff):
         return f"Did you mean {folded[close[0]]!r}?"
     return f"Choose from: {', '.join(known)}." if 0 < len(known) <= 20 else ""
 

@@ -1,0 +1,85 @@
+"""System checks. Only `check --deploy` asks a store anything."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+from django.core import checks
+
+from django_jobs import conf, registry, timetable
+from django_jobs.connections import get_connection
+from django_jobs.exceptions import ConfigurationError, JobsError
+from django_jobs.wording import suggestion
+
+# A worker starts despite it, so that one wrong schedule does not stop the others.
+WRONG_SCHEDULE = "django_jobs.E003"
+
+
+@checks.register("django_jobs")
+def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
+    problems = dict.fromkeys(_wrong_settings())
+    if problems:
+        return [checks.Error(problem, id="django_jobs.E001") for problem in problems]
+    return [*_misspelt_settings(), *_wrong_jobs(), *_erasable_stores()]
+
+
+@checks.register("django_jobs", deploy=True)
+def check_stores(**kwargs: Any) -> list[checks.CheckMessage]:
+    messages: list[checks.CheckMessage] = []
+    for alias in [] if any(_wrong_settings()) else conf.aliases():
+        driver = get_connection(alias).driver
+        try:
+            problems = driver.warnings()
+        except JobsError as error:
+            problems = [f"The store could not be checked. {error}"]
+        messages += [checks.Warning(f"JOBS[{alias!r}]: {each}", id="django_jobs.W003") for each in problems]
+    return messages
+
+
+def _wrong_settings() -> Iterator[str]:
+    aliases: list[str] = []
+    for read in (conf.modules, conf.allows_shell, conf.check_table_prefix, lambda: aliases.extend(conf.aliases())):
+        try:
+            read()
+        except ConfigurationError as error:
+            yield str(error)
+    for alias in aliases:
+        try:
+            get_connection(alias)
+        except ConfigurationError as error:
+            yield str(error)
+
+
+def _misspelt_settings() -> Iterator[checks.CheckMessage]:
+    # Other names may be the project's own: many have an app about jobs of the other kind.
+    for name in dir(settings):
+        if name.startswith("JOB") and name not in conf.SETTING_NAMES:
+            if (key := name.removeprefix("JOBS_")) in conf.KEYS:
+                hint = f"Write JOBS = {{'default': {{{key!r}: ...}}}}."
+            elif not (hint := suggestion(name, conf.SETTING_NAMES, cutoff=0.85)).startswith("Did"):
+                continue
+            yield checks.Warning(f"{name} is not a setting of django_jobs.", hint=hint, id="django_jobs.W001")
+
+
+def _wrong_jobs() -> Iterator[checks.CheckMessage]:
+    aliases = conf.aliases()
+    uses = [(f"The job {each.name}", each.options.get("connection")) for each in registry.definitions()]
+    uses += [(f"The schedule {key!r}", each.connection) for key, each in timetable.declared.items()]
+    for user, alias in uses:
+        if alias and alias not in aliases:
+            message = f"{user} uses the connection {alias!r}, which is not in JOBS."
+            yield checks.Error(message, hint=suggestion(alias, aliases), id="django_jobs.E002")
+    for key, problem in timetable.problems.items():
+        yield checks.Error(f"The schedule {key!r} will not fire. {problem}", id=WRONG_SCHEDULE)
+
+
+def _erasable_stores() -> Iterator[checks.CheckMessage]:
+    for alias in conf.aliases():
+        driver = get_connection(alias).configured_driver
+        for cache in getattr(driver, "cache_conflicts", list)():
+            yield checks.Warning(
+                f"JOBS[{alias!r}] shares a Redis database with the cache {cache!r}, whose clear() would erase "
+                "every job.",
+                hint="Give the jobs a database number that no cache uses.",
+                id="django_jobs.W002",
+            )

@@ -1,0 +1,194 @@
+"""Reads and validates the settings. Nothing here touches a store."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.utils.module_loading import import_string
+
+from django_jobs import backoff, clock, validation
+from django_jobs.exceptions import ConfigurationError, InvalidJob
+from django_jobs.wording import refuse_unknown, suggestion
+
+DRIVERS = {
+    "database": "django_jobs.drivers.database.DatabaseDriver",
+    "redis": "django_jobs.drivers.redis.RedisDriver",
+    "memory": "django_jobs.drivers.memory.MemoryDriver",
+}
+SETTING_NAMES = ("JOBS", "JOBS_MODULES", "JOBS_TABLE_PREFIX", "JOBS_ALLOW_SHELL")
+
+# PostgreSQL cuts names at 63 bytes, and derives some from the table's.
+_MAX_PREFIX = 40
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionSettings:
+    """One entry of JOBS. Durations are seconds."""
+
+    driver: object
+    options: Mapping[str, Any]
+    dispatch: str
+    default_queue: str
+    concurrency: int
+    max_attempts: int
+    max_crashes: int
+    backoff: backoff.Policy
+    timeout: float | None
+    lease: float
+    poll_interval: float
+    shutdown_timeout: float
+    keep_succeeded: float | None
+    keep_failed: float | None
+    max_payload_bytes: int
+    middleware: tuple[Callable[..., Any], ...]
+    context: tuple[Any, ...]
+    tenant: Any
+
+
+def aliases() -> list[str]:
+    return list(_entries())
+
+
+def read(alias: str) -> ConnectionSettings:
+    entries = _entries()
+    refuse_unknown([alias], list(entries), "the JOBS setting", ConfigurationError)
+    entry, where = entries[alias], f"JOBS[{alias!r}]"
+    if not isinstance(entry, Mapping):
+        raise ConfigurationError(f"{where} must be a dict, not {entry!r}.")
+    refuse_unknown(entry, list(KEYS), where, ConfigurationError)
+    try:
+        values = {
+            key.lower(): reader(entry.get(key, default), f"{where}[{key!r}]")
+            for key, (default, reader) in KEYS.items()
+        }
+    except InvalidJob as error:
+        raise ConfigurationError(str(error)) from None
+    return ConnectionSettings(**values)
+
+
+def modules() -> list[str]:
+    names = getattr(settings, "JOBS_MODULES", [])
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ConfigurationError(f"JOBS_MODULES must be a list of dotted paths, not {names!r}.")
+    return [name.strip() for name in names]
+
+
+def allows_shell() -> bool:
+    allowed = getattr(settings, "JOBS_ALLOW_SHELL", False)
+    if not isinstance(allowed, bool):
+        raise ConfigurationError(f"JOBS_ALLOW_SHELL must be True or False, not {allowed!r}.")
+    return allowed
+
+
+def check_table_prefix() -> None:
+    prefix = getattr(settings, "JOBS_TABLE_PREFIX", "_")
+    if not (isinstance(prefix, str) and re.fullmatch(r"[a-zA-Z_]\w*", prefix, re.ASCII)):
+        raise ConfigurationError(
+            f"JOBS_TABLE_PREFIX must be letters, digits and underscores, not starting with a digit: {prefix!r}."
+        )
+    if len(prefix) > _MAX_PREFIX:
+        raise ConfigurationError(f"JOBS_TABLE_PREFIX can have {_MAX_PREFIX} characters, not {len(prefix)}.")
+
+
+def _entries() -> Mapping[str, Any]:
+    entries = getattr(settings, "JOBS", None) or {"default": {}}
+    if not isinstance(entries, Mapping):
+        raise ConfigurationError(f"JOBS must be a dict of connections, as CACHES is, not {entries!r}.")
+    if misplaced := [key for key in entries if key in KEYS]:
+        raise ConfigurationError(
+            f"JOBS has one entry for each connection: write JOBS = {{'default': {{{misplaced[0]!r}: ...}}}}."
+        )
+    if "default" not in entries:
+        raise ConfigurationError("JOBS needs an entry named 'default'. An empty dict takes the defaults.")
+    return entries
+
+
+def _load(value: object, what: str) -> Any:
+    """An instance, from itself, its class or a dotted path to either."""
+    if isinstance(value, str):
+        try:
+            value = import_string(value.strip())
+        except ImportError as error:
+            raise InvalidJob(f"{what} names {value!r}, which cannot be imported: {error}") from error
+    try:
+        return value() if isinstance(value, type) else value
+    except TypeError as error:
+        raise InvalidJob(f"{what} names a class that needs arguments; give an instance. {error}") from error
+
+
+def _driver(value: object, what: str) -> object:
+    if not isinstance(value, str):
+        return value
+    path = DRIVERS.get(value.strip().lower(), value.strip())
+    if "." not in path:
+        raise InvalidJob(f"{what} is {value!r}, which is no driver. {suggestion(value, list(DRIVERS))}")
+    try:
+        return import_string(path)
+    except ImportError as error:
+        raise InvalidJob(f"{what} names {value!r}, which cannot be imported: {error}") from error
+
+
+def _options(value: object, what: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InvalidJob(f"{what} must be a dict, not {type(value).__name__}.")
+    return value
+
+
+def _dispatch(value: object, what: str) -> str:
+    if (mode := str(value).strip().lower()) not in ("on_commit", "atomic"):
+        raise InvalidJob(f"{what} must be 'on_commit' or 'atomic', not {value!r}.")
+    return mode
+
+
+def _middleware(value: object, what: str) -> Any:
+    if not callable(middleware := _load(value, what)):
+        raise InvalidJob(f"{what} holds {value!r}. Middleware is a function of (job, call_next).")
+    return middleware
+
+
+def _carrier(value: object, what: str) -> Any:
+    carrier = _load(value, what)
+    if not all(callable(getattr(carrier, name, None)) for name in ("capture", "restore")):
+        raise InvalidJob(f"{what} holds {value!r}. A carrier is a class with capture() and restore(value).")
+    return carrier
+
+
+_Reader = Callable[[Any, str], Any]
+
+
+def _optional(reader: _Reader) -> _Reader:
+    return lambda value, what: None if value is None else reader(value, what)
+
+
+def _list_of(reader: _Reader) -> _Reader:
+    def read_each(values: object, what: str) -> tuple[Any, ...]:
+        if not isinstance(values, list | tuple):
+            raise InvalidJob(f"{what} must be a list, not {values!r}.")
+        return tuple(reader(value, what) for value in values)
+
+    return read_each
+
+
+KEYS: dict[str, tuple[object, _Reader]] = {
+    "DRIVER": ("database", _driver),
+    "OPTIONS": ({}, _options),
+    "DISPATCH": ("on_commit", _dispatch),
+    "DEFAULT_QUEUE": ("default", validation.queue),
+    "CONCURRENCY": (2, validation.whole_number),
+    "MAX_ATTEMPTS": (3, validation.whole_number),
+    "MAX_CRASHES": (3, validation.whole_number),
+    "BACKOFF": (backoff.Exponential(5, max_delay=3600, jitter=True), backoff.read),
+    "TIMEOUT": (None, _optional(clock.positive_seconds)),
+    "LEASE": (60, clock.positive_seconds),
+    "POLL_INTERVAL": (1, clock.positive_seconds),
+    "SHUTDOWN_TIMEOUT": (25, clock.seconds),
+    "KEEP_SUCCEEDED": (timedelta(days=1), _optional(clock.seconds)),
+    "KEEP_FAILED": (None, _optional(clock.seconds)),
+    "MAX_PAYLOAD_BYTES": (1_048_576, validation.whole_number),
+    "MIDDLEWARE": ([], _list_of(_middleware)),
+    "CONTEXT": (["django_jobs.context.Language", "django_jobs.context.Timezone"], _list_of(_carrier)),
+    "TENANT": (None, _optional(_carrier)),
+}

@@ -1,0 +1,88 @@
+"""Writes built jobs to their store: now, inside the open transaction, or after it commits."""
+
+import time
+from collections.abc import Sequence
+
+from django_jobs import building, committing, events, payloads, registry, signals
+from django_jobs.connections import Connection
+from django_jobs.drivers import NewJob
+from django_jobs.exceptions import StoreError
+from django_jobs.handles import JobHandle
+from django_jobs.serialization import dumps
+
+# A write is safe to repeat. The first retry replaces a connection that died while it was idle.
+_PAUSES_AT_ONCE = (0.0,)
+_PAUSES_AFTER_COMMIT = (0.0, 0.1, 0.4, 1.0)
+# A store that times out is slow to say so, and a request is waiting.
+_RETRY_FOR = 3
+
+
+def send(connection: Connection, jobs: Sequence[NewJob]) -> list[JobHandle]:
+    handles = [JobHandle(job.id, connection.alias, None if job.key else False) for job in jobs]
+    database = connection.driver.database
+    transactions = committing.open_transactions(database)
+    if not transactions:
+        _write(connection, jobs, handles, _PAUSES_AT_ONCE)
+        _announce(connection, jobs, handles)
+    elif connection.settings.dispatch == "atomic" and any(each.alias == database for each in transactions):
+        _write(connection, jobs, handles, ())
+        if signals.job_dispatched.receivers:
+            committing.after_commit(transactions, lambda: _announce(connection, jobs, handles))
+    else:
+        committing.after_commit(transactions, lambda: _write_after_commit(connection, jobs, handles), jobs)
+    return handles
+
+
+def announce(connection: Connection, jobs: Sequence[NewJob]) -> None:
+    if signals.job_dispatched.receivers:
+        for job in jobs:
+            record = connection.record(building.as_stored(job))
+            events.send(signals.job_dispatched, registry.sender(job.name), job=record)
+
+
+def _write(
+    connection: Connection, jobs: Sequence[NewJob], handles: Sequence[JobHandle], pauses: Sequence[float]
+) -> None:
+    give_up_at = time.monotonic() + _RETRY_FOR
+    for pause in (*pauses, None):
+        try:
+            holders = connection.driver.enqueue(jobs)
+            break
+        except StoreError:
+            if pause is None or time.monotonic() > give_up_at:
+                raise
+            time.sleep(pause)
+    for handle in handles:
+        if handle.duplicate is None:
+            handle.duplicate = handle.id in holders
+            handle.id = holders.get(handle.id, handle.id)
+
+
+def _write_after_commit(connection: Connection, jobs: Sequence[NewJob], handles: Sequence[JobHandle]) -> None:
+    try:
+        _write(connection, jobs, handles, _PAUSES_AFTER_COMMIT)
+    except Exception as error:  # raising would skip the project's later commit hooks
+        for job in jobs:
+            _report_unsent(connection, job, error)
+    else:
+        _announce(connection, jobs, handles)
+
+
+def _announce(connection: Connection, jobs: Sequence[NewJob], handles: Sequence[JobHandle]) -> None:
+    if signals.job_dispatched.receivers:
+        announce(connection, [job for job, handle in zip(jobs, handles, strict=True) if not handle.duplicate])
+
+
+def _report_unsent(connection: Connection, job: NewJob, error: Exception) -> None:
+    stored = building.as_stored(job)
+    options = ("queue", "priority", "delay", "run_at", "max_attempts", "tenant", "key", "group_id")
+    details = {"name": job.name, "connection": connection.alias}
+    details |= {name: value for name in options if (value := getattr(job, name))}
+    details |= payloads.masked(payloads.unpack(job.payload))
+    events.logger.error(
+        "The transaction committed, but job %s could not be written (%s). To dispatch it again: %s",
+        *(job.id, error, dumps(details)),
+        extra=events.log_fields(stored),
+    )
+    record = connection.record(stored)
+    events.send(signals.dispatch_failed, registry.sender(job.name), job=record, exception=error)

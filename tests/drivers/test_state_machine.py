@@ -62,9 +62,9 @@ class Machine(RuleBasedStateMachine):
         return choose([job for job in self.claims if self.model.current(job)], numbers)
 
     def known(self, numbers, *likely):
-        """Some jobs in the states that an operation applies to, and one in any."""
-        entries = choose(self.model.jobs(*likely), numbers[1:])
-        entries += choose(list(self.model.entries.values()), numbers[:1])
+        """Some jobs in the states that an operation applies to, and some in any."""
+        entries = choose(self.model.jobs(*likely), numbers[:2])
+        entries += choose(list(self.model.entries.values()), numbers[2:])
         return list(dict.fromkeys(entry.new.id for entry in entries))
 
     def settle_both(self, outcomes, repeat=False):
@@ -76,8 +76,13 @@ class Machine(RuleBasedStateMachine):
     def begin_busy(self, jobs, steps):
         self.enqueue(jobs, repeat=False)
         self.enqueue_workflow(steps, repeat=False)
+        self.enqueue_batch(3, jobs[0][0])
         self.agrees_with_the_model()
-        self.claim(4, None, "w1")
+        self.work_through_one_job(State.FAILED)
+        self.agrees_with_the_model()
+        self.claim(5, None, "w1")
+        self.agrees_with_the_model()
+        self.pass_a_gate_or_park([0, 1, 2], Gate("g", 1), SPAN, bound=len(jobs) > 3)
 
     @rule(jobs=st.lists(st.tuples(options, keys), min_size=1, max_size=3), repeat=st.booleans())
     def enqueue(self, jobs, repeat):
@@ -140,6 +145,20 @@ class Machine(RuleBasedStateMachine):
         self.agrees_with_the_model()
         self.settle_both([Outcome(job, state) for job in self.claims[-1:]])
 
+    @rule(retries=st.lists(st.booleans(), min_size=2, max_size=4))
+    def work_on_with_failures_that_are_retried_at_once(self, retries):
+        for is_retried in retries:
+            self.work_through_one_job(State.FAILED if is_retried else State.SUCCEEDED)
+            self.agrees_with_the_model()
+            self.both("retry", ids(self.claims[-1:]))
+            self.agrees_with_the_model()
+
+    @rule()
+    def ask_for_the_key_in_every_queue(self):
+        self.both(
+            "enqueue", [new_job(queue=queue, priority=2, key="k", key_until="finished") for queue in "ab"]
+        )
+
     @rule(numbers=several, gate=gates, ttl=st.sampled_from([None, SPAN]), bound=st.booleans())
     def pass_a_gate_or_park(self, numbers, gate, ttl, bound):
         for job in self.running(numbers):
@@ -193,7 +212,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(numbers=several)
     def cancel(self, numbers):
-        self.both("cancel", self.known(numbers), repeat=True)
+        self.both("cancel", self.known(numbers, State.BLOCKED, State.WAITING), repeat=True)
 
     @rule(numbers=several)
     def retry(self, numbers):
@@ -258,7 +277,7 @@ def test_a_driver_agrees_with_the_model(store, open_driver, monkeypatch):
         empty(store)
         return Machine(open_driver(store))
 
-    examples = hypothesis.settings().max_examples // 7
+    examples = hypothesis.settings().max_examples // 5
     run_state_machine_as_test(
         machine, settings=hypothesis.settings(max_examples=examples, stateful_step_count=50)
     )

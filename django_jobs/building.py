@@ -56,7 +56,9 @@ def as_stored(job: NewJob) -> StoredJob:
     return StoredJob(job.id, job.name, job.queue, state, now, run_at, parent_count=len(job.parents), **fields)
 
 
-def _pack(call: Call, given: Options, tenant: object, settings: ConnectionSettings, extra: Payload | None) -> str:
+def _pack(
+    call: Call, given: Options, tenant: object, settings: ConnectionSettings, extra: Payload | None
+) -> str:
     definition, limit = call.definition, settings.max_payload_bytes
     encoder = Encoder(limit)
     payload: Payload = {"v": payloads.VERSION}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django_jobs import ids, keys, options, validation
-from django_jobs.exceptions import InvalidPayload, InvalidJob
+from django_jobs.exceptions import InvalidJob, InvalidPayload
 from django_jobs.options import Options
 from django_jobs.serialization import Encoder
 from django_jobs.wording import refuse_unknown

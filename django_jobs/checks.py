@@ -38,7 +38,12 @@ def check_stores(**kwargs: Any) -> list[checks.CheckMessage]:
 
 def _wrong_settings() -> Iterator[str]:
     aliases: list[str] = []
-    for read in (conf.modules, conf.allows_shell, conf.check_table_prefix, lambda: aliases.extend(conf.aliases())):
+    for read in (
+        conf.modules,
+        conf.allows_shell,
+        conf.check_table_prefix,
+        lambda: aliases.extend(conf.aliases()),
+    ):
         try:
             read()
         except ConfigurationError as error:
@@ -78,8 +83,8 @@ def _erasable_stores() -> Iterator[checks.CheckMessage]:
         driver = get_connection(alias).configured_driver
         for cache in getattr(driver, "cache_conflicts", list)():
             yield checks.Warning(
-                f"JOBS[{alias!r}] shares a Redis database with the cache {cache!r}, whose clear() would erase "
-                "every job.",
+                f"JOBS[{alias!r}] shares a Redis database with the cache {cache!r}, whose clear() would "
+                "erase every job.",
                 hint="Give the jobs a database number that no cache uses.",
                 id="django_jobs.W002",
             )

@@ -87,7 +87,7 @@ def check_table_prefix() -> None:
     prefix = getattr(settings, "JOBS_TABLE_PREFIX", "_")
     if not (isinstance(prefix, str) and re.fullmatch(r"[a-zA-Z_]\w*", prefix, re.ASCII)):
         raise ConfigurationError(
-            f"JOBS_TABLE_PREFIX must be letters, digits and underscores, not starting with a digit: {prefix!r}."
+            f"JOBS_TABLE_PREFIX takes letters, digits and underscores, and no digit first: {prefix!r}."
         )
     if len(prefix) > _MAX_PREFIX:
         raise ConfigurationError(f"JOBS_TABLE_PREFIX can have {_MAX_PREFIX} characters, not {len(prefix)}.")

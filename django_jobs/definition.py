@@ -112,7 +112,7 @@ class _Returning(_ClassMethod, Generic[R]):
 
 
 class BaseJob:
-    """Options are class attributes, the constructor's arguments are the payload, and `handle()` is the work."""
+    """Class attributes are options, the constructor's arguments the payload, and `handle()` the work."""
 
     using = _Using()
     prepare = _Returning[Call]()

@@ -64,7 +64,9 @@ def resolve(target: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] |
     else:
         call = call_of(target, {})
         if args is not None or kwargs is not None:
-            raise InvalidJob(f"This call of {call.definition.name} has its arguments; leave out args and kwargs.")
+            raise InvalidJob(
+                f"This call of {call.definition.name} has its arguments; leave out args and kwargs."
+            )
         return call
     if not isinstance(args, list | tuple | None):
         raise InvalidPayload(f"args must be a list or a tuple, not {type(args).__name__}.")

@@ -34,7 +34,9 @@ def check_template(source: object, names: Collection[str] | None, job_name: str)
         refuse_unknown([root for root in roots if not root.isdigit()], list(names), where, InvalidJob)
 
 
-def render(source: KeySource, args: Sequence[Any], kwargs: Mapping[str, Any], named: Mapping[str, Any]) -> Any:
+def render(
+    source: KeySource, args: Sequence[Any], kwargs: Mapping[str, Any], named: Mapping[str, Any]
+) -> Any:
     """`named` has every argument by name. A function may take all the arguments, or some by name."""
     if isinstance(source, str):
         try:

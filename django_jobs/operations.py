@@ -47,7 +47,9 @@ def counts(queue: str | None = None, *, connection: str = "default") -> dict[Sta
 
 def size(queue: str | None = None, *, connection: str = "default") -> int:
     """How many jobs have not ended."""
-    return sum(number for state, number in counts(queue, connection=connection).items() if state in UNFINISHED)
+    return sum(
+        number for state, number in counts(queue, connection=connection).items() if state in UNFINISHED
+    )
 
 
 def prune(older_than: Duration, *, connection: str = "default") -> int:
@@ -92,9 +94,13 @@ def find_job(connection: Connection, text: str, queue: str | None = None) -> Job
     driver = connection.driver
     for key in dict.fromkeys([text, text.strip()] if text.strip() else []):
         queues = [queue] if queue else [each.name for each in driver.queues(cap=1)]
-        newest = {name: page[0] for name in queues if (page := driver.find(make_query(None, name, key=key), 1))}
+        newest = {
+            name: page[0] for name in queues if (page := driver.find(make_query(None, name, key=key), 1))
+        }
         if len(newest) > 1:
-            raise InvalidState(f"Jobs in several queues had the key {key!r}: {', '.join(newest)}. Name the queue.")
+            raise InvalidState(
+                f"Jobs in several queues had the key {key!r}: {', '.join(newest)}. Name the queue."
+            )
         if found := connection.records(newest.values()):
             return found[0]
     raise JobNotFound(f"No job in connection {connection.alias!r} has the id or the key {text[:100]!r}.")

@@ -32,7 +32,9 @@ def discover() -> None:
             except ModuleNotFoundError as error:
                 if not f"{name}.".startswith(f"{error.name}."):
                     raise
-                raise ConfigurationError(f"JOBS_MODULES names {name!r}, and there is no such module.") from None
+                raise ConfigurationError(
+                    f"JOBS_MODULES names {name!r}, and there is no such module."
+                ) from None
         _read_postponed()
     finally:
         is_discovering = False

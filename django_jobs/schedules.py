@@ -51,7 +51,9 @@ def list(queue: str | None = None, *, connection: str = "default") -> builtins.l
     """Stored schedules and those declared in code, by key."""
     committing.commit_for_test()
     wanted = None if queue is None else validation.queue(queue)
-    return [each for each in scheduling.describe_all(get_connection(connection)) if wanted in (None, each.queue)]
+    return [
+        each for each in scheduling.describe_all(get_connection(connection)) if wanted in (None, each.queue)
+    ]
 
 
 def preview(

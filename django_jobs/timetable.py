@@ -124,7 +124,7 @@ def check_call(call: Call) -> None:
     options = call.definition.options | call.options
     if options.get("unique"):
         raise InvalidSchedule(
-            f"{call.definition.name} is `unique`, which a schedule cannot be: each tick already makes one job. "
+            f"{call.definition.name} is `unique`, which a schedule cannot be: each tick makes one job. "
             "To skip a tick while the last job is unfinished, use overlap=False."
         )
     if options.get("run_at"):

@@ -47,7 +47,9 @@ class GroupHandle:
                 return None
             callbacks = self._open().driver.get([each.id for each in self._callbacks], brief=True)
             if not callbacks and not any(counts.values()) and (self.jobs or self._callbacks):
-                raise JobNotFound(f"The jobs of {self.id} are not committed yet, or were rolled back or pruned.")
+                raise JobNotFound(
+                    f"The jobs of {self.id} are not committed yet, or were rolled back or pruned."
+                )
             return None if any(job.state in _UNDER_WAY for job in callbacks) else counts
 
         return handles.poll(look, timeout, f"The jobs of {self.id}")
@@ -109,7 +111,7 @@ class Group:
             connection, job = building.build(step._call, untimed if step._after else overrides)
             if job.key is not None:
                 raise InvalidJob(
-                    f"{job.name} is `unique`, and dropping it as a duplicate would leave a hole in its chain, "
+                    f"{job.name} is `unique`, and dropping a duplicate would leave a hole in its chain, "
                     "batch or workflow. Add it with .using(unique=False)."
                 )
             job.group_id, job.trigger = group_id, step._trigger

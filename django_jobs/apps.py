@@ -8,6 +8,7 @@ class JobsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_jobs import checks, registry  # noqa: F401
+        from django_jobs import checks, registry, shell  # noqa: F401
 
+        shell.register()
         registry.discover()

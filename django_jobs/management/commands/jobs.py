@@ -1,0 +1,49 @@
+import os
+import sys
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from django_jobs import committing
+from django_jobs.exceptions import JobsError
+from django_jobs.management import parsing
+from django_jobs.management.invocation import Invocation
+from django_jobs.management.subcommands import GROUPS, SUBCOMMANDS
+from django_jobs.management.terminal import Terminal
+from django_jobs.wording import printable
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class Command(BaseCommand):
+    help = "Look at and operate the job queue."
+    # An operator needs it most when something else in the project is wrong.
+    requires_system_checks: list[str] = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parsing.build(parser, SUBCOMMANDS, GROUPS)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        terminal = Terminal(self.stdout, self.stderr, self.style, options["json"], options["verbosity"])
+        is_typed = getattr(self, "_called_from_command_line", False)
+        try:
+            committing.commit_for_test()
+            options["run"](Invocation(options, terminal, is_typed))
+            self.stdout.flush()
+        except KeyboardInterrupt:
+            if not is_typed:
+                raise
+            raise CommandError("Interrupted.", returncode=_INTERRUPTED) from None
+        except BrokenPipeError:
+            if not is_typed:
+                raise
+            # `jobs list | head`. Python would complain as it flushed what is left.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(_BROKEN_PIPE)
+        except CommandError:
+            raise
+        except JobsError as error:
+            raise CommandError(printable(str(error))) from error
+        except Exception as error:
+            raise CommandError(printable(f"{error!r}. --traceback shows where it was raised.")) from error

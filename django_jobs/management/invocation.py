@@ -1,0 +1,47 @@
+"""One run of a subcommand: what it was given, and where it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django_jobs import operations
+from django_jobs.connections import Connection, get_connection
+from django_jobs.drivers import Query
+from django_jobs.management.terminal import Terminal
+from django_jobs.records import JobRecord
+
+
+@dataclass
+class Invocation:
+    # Text as it was typed, or any value that `call_command` passed by keyword.
+    options: Mapping[str, Any]
+    terminal: Terminal
+    is_typed: bool  # on a command line, and so in a process of its own
+
+    def __getitem__(self, name: str) -> Any:
+        return self.options[name]
+
+    @property
+    def alias(self) -> str:
+        return "default" if self["connection"] is None else str(self["connection"]).strip()
+
+    @cached_property
+    def connection(self) -> Connection:
+        return self.verified(get_connection(self.alias))
+
+    def verified(self, connection: Connection) -> Connection:
+        connection.driver.verify()
+        if self.is_typed and not connection.driver.shared:
+            self.terminal.note(
+                f"Connection {connection.alias!r} keeps its jobs in memory, so this command shares none "
+                "with any other process."
+            )
+        return connection
+
+    def query(self, state: object = None) -> Query:
+        given = self.options
+        return operations.make_query(state, given.get("queue"), given.get("name"), given.get("tenant"))
+
+    def job(self) -> JobRecord:
+        return operations.find_job(self.connection, self["job"], self.query().queue)

@@ -1,0 +1,96 @@
+"""Turns a job that someone wrote as a JSON object into a call."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from django_jobs import options, validation
+from django_jobs.calls import Call
+from django_jobs.dispatching import resolve
+from django_jobs.exceptions import InvalidJob
+from django_jobs.management import typed
+from django_jobs.options import Options
+from django_jobs.shell import management_command, shell_command
+from django_jobs.wording import refuse_unknown
+
+
+def _backoff(value: object, what: str) -> object:
+    return (
+        [typed.duration(each, what) for each in value]
+        if isinstance(value, list)
+        else typed.duration(value, what)
+    )
+
+
+def _unique(value: object, what: str) -> object:
+    return value if isinstance(value, bool) else validation.key(value, what)
+
+
+def _attempts(retries: object, what: str) -> int:
+    return typed.whole_number(retries, what, 0, validation.MAX_COUNT - 1) + 1
+
+
+# By field: the option that it sets, and how it is read.
+OPTIONS: dict[str, tuple[str, Callable[[Any, str], object]]] = {
+    "id": ("unique", validation.key),
+    "unique": ("unique", _unique),
+    "queue": ("queue", validation.queue),
+    "priority": ("priority", lambda value, what: typed.whole_number(value, what, -100, 100)),
+    "delay": ("delay", typed.duration),
+    "run_at": ("run_at", typed.moment),
+    "max_attempts": ("max_attempts", lambda value, what: typed.whole_number(value, what, 1)),
+    "max_retries": ("max_attempts", _attempts),
+    "backoff": ("backoff", _backoff),
+    "timeout": ("timeout", typed.duration),
+    "tenant": ("tenant", validation.key),
+}
+_KINDS = ("name", "command", "manage")
+_FIELDS = (*_KINDS, "args", "kwargs", *OPTIONS)
+
+
+def read_call(written: object) -> Call:
+    if not isinstance(written, dict):
+        raise InvalidJob('A job is a JSON object, such as {"name": "send-email", "args": [7]}.')
+    fields = {re.sub(r"[\s-]+", "_", name.strip().lower()): value for name, value in written.items()}
+    if len(fields) < len(written):
+        raise InvalidJob("A field is given twice, in two spellings.")
+    refuse_unknown(fields, _FIELDS, "a job's fields", InvalidJob)
+    fields = {name: value for name, value in fields.items() if value is not None}
+    if sum(kind in fields for kind in _KINDS) != 1:
+        raise InvalidJob('A job needs exactly one of "name", "command" and "manage".')
+    return replace(_call(fields), options=read_options(fields, str))
+
+
+def read_options(fields: Mapping[str, Any], label: Callable[[str], str]) -> Options:
+    """`label` gives what the user calls a field."""
+    given: dict[str, object] = {}
+    for field, (option, read) in OPTIONS.items():
+        if (value := fields.get(field)) is not None:
+            if option in given:
+                rivals = [label(name) for name, (other, _) in OPTIONS.items() if other == option]
+                raise InvalidJob(f"Give {' or '.join(rivals)}, not both.")
+            given[option] = read(value, label(field))
+    return options.for_dispatch(given)
+
+
+def _call(fields: Mapping[str, Any]) -> Call:
+    args, kwargs = fields.get("args"), fields.get("kwargs")
+    if "name" in fields:
+        return resolve(validation.job_name(fields["name"], "name"), args, kwargs)
+    if args or kwargs:
+        raise InvalidJob('"args" and "kwargs" go with "name". Write a command\'s arguments in the command.')
+    if "command" in fields:
+        return shell_command.prepare(fields["command"])
+    words = fields["manage"]
+    try:
+        return management_command.prepare(*shlex.split(words) if isinstance(words, str) else _listed(words))
+    except InvalidJob:
+        raise
+    except ValueError as error:
+        raise InvalidJob(f'"manage" cannot be split into words: {error}.') from None
+
+
+def _listed(words: object) -> list[Any]:
+    return words if isinstance(words, list) else [words]

@@ -1,0 +1,120 @@
+"""`status`, `health` and `schedules`."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TypeVar
+
+from django.core.management.base import CommandError
+
+from django_jobs import health, schedules, validation
+from django_jobs.connections import get_connection
+from django_jobs.diagnosis import span
+from django_jobs.exceptions import InvalidJob
+from django_jobs.health import QueueStatus
+from django_jobs.management import typed
+from django_jobs.management.invocation import Invocation
+from django_jobs.management.parsing import QUEUE, argument, subcommand
+from django_jobs.management.presenting import worker_data
+from django_jobs.management.subcommands.workers import print_workers
+from django_jobs.management.terminal import shortened
+from django_jobs.scheduling import ScheduleRecord
+from django_jobs.states import State
+from django_jobs.wording import printable
+
+T = TypeVar("T")
+
+
+@subcommand(
+    "status",
+    "Count the jobs in each queue and state, and list the workers.",
+    QUEUE,
+    argument("--tenant", help="Count only this tenant's jobs."),
+    examples=["status", "status --tenant acme --json"],
+)
+def status(given: Invocation) -> None:
+    terminal, query = given.terminal, given.query()
+    found = health.survey(given.connection, [query.queue] if query.queue else None, tenant=query.tenant)
+    totals = {state: sum(each.counts[state] for each in found.queues) for state in State}
+    if terminal.wants_json:
+        queues = [asdict(each) for each in found.queues]
+        terminal.json({"counts": totals, "queues": queues, "workers": list(map(worker_data, found.workers))})
+        return
+    rows = [_queue_row(each) for each in found.queues]
+    if len(rows) > 1:
+        rows.append(["(all)", *totals.values(), "", "", ""])
+    terminal.table(["queue", *State, "oldest due?", "workers", "note?"], rows, "No jobs.")
+    terminal.line()
+    print_workers(terminal, found.workers)
+
+
+@subcommand(
+    "health",
+    "Exit with 0 if the store answers and every threshold holds, and with 1 if not.",
+    argument("--min-workers", default=1, metavar="N", help="Live workers that are claiming. Default: 1."),
+    argument(
+        "--max-age", metavar="DURATION", help="How long a due job may have waited, unless it is paused."
+    ),
+    argument("--max-failed", metavar="N", help="How many failed jobs there may be."),
+    argument("--within", metavar="DURATION", help="Count only jobs that failed this recently, up to 24h."),
+    argument("--queue", action="append", metavar="A,B", help="Only these queues; each needs its workers."),
+    argument("--local", action="store_true", help="Count only the workers on this host or container."),
+    examples=["health --local", "health --min-workers 2 --max-age 5m --max-failed 10 --within 1h"],
+)
+def check_health(given: Invocation) -> None:
+    def optional(name: str, read: Callable[[object, str], T]) -> T | None:
+        return None if given[name] is None else read(given[name], f"--{name.replace('_', '-')}")
+
+    limits = health.Thresholds(
+        min_workers=optional("min_workers", typed.whole_number) or 0,
+        max_age=optional("max_age", typed.duration),
+        max_failed=optional("max_failed", typed.whole_number),
+        within=optional("within", typed.duration),
+        queues=validation.queues(given["queue"]),
+        host=socket.gethostname() if given["local"] else None,
+    )
+    if limits.within is not None and (limits.max_failed is None or limits.within > health.LONGEST_WINDOW):
+        raise InvalidJob("--within goes with --max-failed, and can be at most 24h.")
+    findings = health.examine(get_connection(given.alias), limits)
+    problems = [each.message for each in findings if not each.ok]
+    if given.terminal.wants_json:
+        given.terminal.json({"healthy": not problems, "checks": [asdict(each) for each in findings]})
+    elif not problems:
+        given.terminal.line(" ".join(["Healthy.", *(each.message for each in findings)]))
+    if problems:
+        raise CommandError(printable(" ".join(["Unhealthy.", *problems])))
+
+
+@subcommand("schedules", "List the schedules, stored and in code.", QUEUE, examples=["schedules"])
+def list_schedules(given: Invocation) -> None:
+    found = schedules.list(given["queue"], connection=given.connection.alias)
+    if given.terminal.wants_json:
+        given.terminal.json_list(map(asdict, found))
+    else:
+        headings = ["key", "job", "queue", "when", "from", "next", "last", "note?"]
+        given.terminal.table(headings, map(_schedule_row, found), "No schedules.")
+
+
+def _queue_row(queue: QueueStatus) -> list[object]:
+    is_stuck = queue.workers == 0 and (queue.counts[State.READY] or queue.oldest_due_age is not None)
+    return [
+        queue.name,
+        *queue.counts.values(),
+        None if queue.oldest_due_age is None else span(queue.oldest_due_age * 1000),
+        queue.workers,
+        "paused" if queue.paused else "due jobs, no worker" if is_stuck else "",
+    ]
+
+
+def _schedule_row(schedule: ScheduleRecord) -> list[object]:
+    every = schedule.every and f"every {schedule.every.total_seconds():.10g} s"
+    return [
+        shortened(schedule.key),
+        schedule.name or None,
+        schedule.queue or None,
+        f"{schedule.cron} ({schedule.tz or 'UTC'})" if schedule.cron else every,
+        "store" if schedule.stored else "code",
+        schedule.next_at,
+        schedule.last_at,
+        schedule.problem or ("paused" if schedule.paused else ""),
+    ]

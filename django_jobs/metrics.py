@@ -1,0 +1,143 @@
+"""Prometheus metrics. Each scrape reads the store, so any one process reports for every worker."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from django.db import connections as databases
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare
+from django.utils.decorators import method_decorator
+from django.views import View
+from django.views.decorators.cache import never_cache
+
+from django_jobs import conf, events, health
+from django_jobs.connections import Connection, get_connection
+from django_jobs.exceptions import ConfigurationError, JobsError
+
+try:
+    from prometheus_client import CollectorRegistry
+    from prometheus_client.core import GaugeMetricFamily
+    from prometheus_client.exposition import choose_encoder
+except ImportError as error:
+    raise ImportError(
+        "django_jobs.metrics needs prometheus-client: pip install 'django-runqueue[prometheus]'"
+    ) from error
+
+__all__ = ["JobsCollector", "MetricsView"]
+
+_WINDOW_MINUTES = 5
+_OUTCOMES = ("succeeded", "failed", "retried")
+# By name: its labels after `connection`, and its help.
+_GAUGES: dict[str, tuple[Sequence[str], str]] = {
+    "up": ((), "Whether the store answered."),
+    "jobs": (("queue", "state"), "Stored jobs."),
+    "oldest_due_age_seconds": (("queue",), "How long the oldest due job has waited; 0 if there is none."),
+    "queue_paused": (("queue",), "Whether the queue is paused."),
+    "queue_workers": (("queue",), "Live workers that claim from the queue."),
+    "workers": ((), "Live workers that are claiming."),
+    "slots": ((), "Job slots of all live workers."),
+    "busy_slots": ((), "Job slots that are running a job."),
+    "runs_per_second": (("queue", "outcome"), "Runs that ended, over the last five whole minutes."),
+    "mean_wait_seconds": (("queue",), "From due to claimed, over the last five whole minutes."),
+}
+
+_Reading = tuple[str, Sequence[str], float]
+
+
+class JobsCollector:
+    """For a registry of your own. It reads the connections named, or else all of them."""
+
+    def __init__(self, connections: Sequence[str] | None = None) -> None:
+        self._aliases = [connections] if isinstance(connections, str) else connections
+
+    def describe(self) -> list[GaugeMetricFamily]:
+        """Without it, registering would read the store."""
+        return list(_families().values())
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        families = _families()
+        for alias in conf.aliases() if self._aliases is None else self._aliases:
+            connection = get_connection(alias)
+            try:
+                readings = [("up", (), 1), *_read(connection)]
+            except JobsError as error:
+                events.logger.warning("Connection %r gave no metrics. %s", alias, error)
+                readings = [("up", (), 0)]
+            for name, labels, value in readings:
+                families[name].add_metric([alias, *labels], value)
+        return list(families.values())
+
+
+@method_decorator(never_cache, name="dispatch")
+class MetricsView(View):
+    """Answers 403 unless the request has `token` as its bearer token, or `allow(request)` is true."""
+
+    token: str | None = None
+    allow: Callable[[HttpRequest], bool] | None = None
+    connections: Sequence[str] | None = None
+
+    @classmethod
+    def as_view(cls, **options: Any) -> Any:
+        if not isinstance(options.get("token"), str | None):
+            raise ConfigurationError("MetricsView's token must be text.")
+        if options.get("allow") is not None and not callable(options["allow"]):
+            raise ConfigurationError("MetricsView's allow must be a function of the request.")
+        view: Any = super().as_view(**options)
+        # A scraper cannot log in, and ATOMIC_REQUESTS would turn a database outage into a 500.
+        view.login_required = False
+        view._non_atomic_requests = set(databases)
+        return view
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        if not self._admits(request):
+            advice = "Forbidden. MetricsView needs its bearer token, or a request that `allow` accepts.\n"
+            return HttpResponse(advice, status=403, content_type="text/plain")
+        registry = CollectorRegistry()
+        registry.register(JobsCollector(self.connections))
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return HttpResponse(encode(registry), content_type=content_type)
+
+    def _admits(self, request: HttpRequest) -> bool:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        # An unset environment variable must not open it.
+        token = (self.token or "").strip()
+        if token and scheme.lower() == "bearer" and constant_time_compare(given.strip(), token):
+            return True
+        return self.allow is not None and self.allow(request) is True
+
+
+def _families() -> dict[str, GaugeMetricFamily]:
+    return {
+        name: GaugeMetricFamily(f"django_jobs_{name}", text, labels=["connection", *labels])
+        for name, (labels, text) in _GAUGES.items()
+    }
+
+
+def _read(connection: Connection) -> Iterator[_Reading]:
+    # The default queue is always there, so that its series do not vanish when it is empty.
+    found = health.survey(connection, also=[connection.settings.default_queue])
+    for queue in found.queues:
+        yield from (("jobs", (queue.name, state), count) for state, count in queue.counts.items())
+        yield "oldest_due_age_seconds", (queue.name,), queue.oldest_due_age or 0
+        yield "queue_paused", (queue.name,), queue.paused
+        if queue.workers is not None:
+            yield "queue_workers", (queue.name,), queue.workers
+    if connection.driver.presence:
+        yield "workers", (), sum(each.is_claiming for each in found.workers)
+        yield "slots", (), sum(each.details.processes * each.details.concurrency for each in found.workers)
+        yield "busy_slots", (), sum(each.details.running for each in found.workers)
+    yield from _recent_runs(connection, found)
+
+
+def _recent_runs(connection: Connection, found: health.Survey) -> Iterator[_Reading]:
+    if not (statistics := connection.driver.statistics):
+        return
+    end = found.now // health.MINUTE * health.MINUTE
+    samples = [each for each in statistics.since(end - _WINDOW_MINUTES * health.MINUTE) if each.minute < end]
+    for queue in sorted({each.name for each in found.queues} | {each.queue for each in samples}):
+        own = [each for each in samples if each.queue == queue]
+        runs = {outcome: sum(getattr(each, outcome) for each in own) for outcome in _OUTCOMES}
+        for outcome, count in runs.items():
+            yield "runs_per_second", (queue, outcome), count / (_WINDOW_MINUTES * 60)
+        if total := sum(runs.values()):
+            yield "mean_wait_seconds", (queue,), sum(each.waited for each in own) / total / 1000

@@ -1,0 +1,142 @@
+"""Jobs that run a shell command or a management command. Both need JOBS_ALLOW_SHELL = True."""
+
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, ParamSpec
+
+from django.conf import settings
+from django.core.management import get_commands
+
+from django_jobs import conf, registry
+from django_jobs.calls import Definition
+from django_jobs.definition import Dispatcher
+from django_jobs.exceptions import ConfigurationError, Fail, InvalidPayload, JobsError, JobStopped
+from django_jobs.shell import process_group
+from django_jobs.wording import refuse_unknown
+
+__all__ = ["CommandFailed", "management_command", "shell_command"]
+
+P = ParamSpec("P")
+
+# Linux takes 128 KiB in one argument.
+_LONGEST = 100_000
+_NOT_ALLOWED = "Shell and management-command jobs need JOBS_ALLOW_SHELL = True in the settings"
+_ENDED_BY_PLATFORM = (-signal.SIGTERM, -signal.SIGINT, 128 + signal.SIGTERM, 128 + signal.SIGINT)
+
+_definitions: dict[str, Definition] = {}
+
+
+class CommandFailed(JobsError):
+    """A command did not exit with 0. `exit_code` is negative if a signal killed it."""
+
+    def __init__(self, exit_code: int, output: str) -> None:
+        super().__init__(exit_code, output)
+        self.exit_code = exit_code
+        self.output = output
+
+    def __str__(self) -> str:
+        how = f"exited with code {self.exit_code}"
+        with suppress(ValueError):
+            how = f"was killed by {signal.Signals(-self.exit_code).name}"
+        return f"The command {how}.\n{self.output}".rstrip()
+
+
+def register() -> None:
+    """They are known even when not allowed: a worker must fail them, not wait for a release that has them."""
+    if _definitions.get not in registry.resolvers:
+        registry.resolvers.insert(0, _definitions.get)
+    if getattr(settings, "JOBS_ALLOW_SHELL", False) is True:
+        for definition in _definitions.values():
+            registry.register(definition)
+
+
+def _built_in(name: str, check_values: Callable[..., object], run: Callable[P, Any]) -> Dispatcher[P]:
+    class Guarded(Definition):
+        def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+            if not conf.allows_shell():
+                raise ConfigurationError(f"{_NOT_ALLOWED}.")
+            super().check(args, kwargs)
+            check_values(*args, **kwargs)
+
+    def run_if_allowed(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if not conf.allows_shell():
+            raise Fail(f"{_NOT_ALLOWED} of the worker.")
+        if os.name != "posix":
+            raise Fail("Shell and management-command jobs need a worker on Linux, macOS or another Unix.")
+        return run(*args, **kwargs)
+
+    path, signature = f"{__name__}.{name}", inspect.signature(run)
+    definition = Guarded(None, path, run_if_allowed, signature, False, {"name": f"django_jobs.{name}"})
+    dispatcher: Dispatcher[P] = Dispatcher(definition, {})
+    definition.target = dispatcher
+    _definitions[definition.name] = definition
+    return dispatcher
+
+
+def _shell_argv(command: str | Sequence[str | int]) -> list[str]:
+    if isinstance(command, str) and command.strip():
+        return ["/bin/sh", "-c", "--", *_words([command])]
+    if isinstance(command, list | tuple) and command:
+        return _words(command)
+    raise InvalidPayload("A command must be text for the shell, or a list of a program and its arguments.")
+
+
+def _manage_argv(name: str, *args: str | int) -> list[str]:
+    refuse_unknown(_words([name]), sorted(get_commands()), "the management commands", InvalidPayload)
+    # Without -P, a file in the working directory could shadow a module.
+    return [sys.executable, "-u", "-P", "-m", "django", *_words([name, *args])]
+
+
+def _words(given: Sequence[object]) -> list[str]:
+    for word in given:
+        if isinstance(word, bool) or not isinstance(word, str | int):
+            raise InvalidPayload(
+                f"A command's words must be text or whole numbers, not {type(word).__name__}."
+            )
+    words = [str(word) for word in given]
+    try:
+        text = " ".join(words).encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise InvalidPayload("A command cannot hold a lone surrogate.") from None
+    if b"\0" in text:
+        raise InvalidPayload("A command cannot hold a NUL.")
+    if len(text) > _LONGEST:
+        raise InvalidPayload(f"A command can have {_LONGEST:,} bytes, not {len(text):,}.")
+    return words
+
+
+def _run_shell(command: str | Sequence[str | int]) -> dict[str, Any]:
+    return _run(_shell_argv(command), None)
+
+
+def _run_manage(name: str, *args: str | int) -> dict[str, Any]:
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    if settings.SETTINGS_MODULE:
+        env["DJANGO_SETTINGS_MODULE"] = settings.SETTINGS_MODULE
+    return _run(_manage_argv(name, *args), env)
+
+
+def _run(argv: Sequence[str], env: Mapping[str, str] | None) -> dict[str, Any]:
+    from django_jobs.execution.running import Stop, current_job
+
+    job = current_job()
+    ending = process_group.run(argv, env, must_stop=lambda: job.stop_reason not in (None, Stop.SHUTDOWN))
+    # A platform that shuts down by signalling every process should cost the job no attempt.
+    if ending.was_stopped or ending.code in _ENDED_BY_PLATFORM:
+        try:
+            job.raise_if_stopped()
+        except JobStopped as stopped:
+            if ending.output:
+                stopped.add_note(f"The command's output:\n{ending.output}")
+            raise
+    if ending.code:
+        raise CommandFailed(ending.code, ending.output)
+    return {"exit_code": 0, "output": ending.output}
+
+
+shell_command = _built_in("shell_command", _shell_argv, _run_shell)
+management_command = _built_in("management_command", _manage_argv, _run_manage)

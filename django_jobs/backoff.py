@@ -1,5 +1,6 @@
 """How long a job waits before its next attempt."""
 
+import inspect
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -78,7 +79,13 @@ def read(value: object, what: str = "backoff") -> Policy:
         return Fixed(clock.seconds(value, what))
     if isinstance(value, list | tuple) and value:
         return Steps(tuple(clock.seconds(each, f"Each delay in {what}") for each in value))
+    if isinstance(value, STORABLE):
+        return value
     if callable(value) and not isinstance(value, type):
+        try:
+            inspect.signature(value).bind(1, None)
+        except (TypeError, ValueError):
+            raise InvalidJob(f"A function as {what} takes (attempt, exception), and no `self`.") from None
         return value
     raise InvalidJob(
         f"{what} must be a duration, a list of durations, Fixed(...), Exponential(...) or a function of "

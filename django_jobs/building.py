@@ -56,11 +56,7 @@ def as_stored(job: NewJob) -> StoredJob:
     return StoredJob(job.id, job.name, job.queue, state, now, run_at, parent_count=len(job.parents), **fields)
 
 
-def _pack(
-    call: Call, given: Options, tenant: object, settings: ConnectionSettings, extra: Payload | None
-) -> str:
-    definition, limit = call.definition, settings.max_payload_bytes
-    encoder = Encoder(limit)
+def encode_arguments(call: Call, encoder: Encoder) -> Payload:
     payload: Payload = {"v": payloads.VERSION}
     place: int | str = 0
     try:
@@ -74,7 +70,15 @@ def _pack(
                 kwargs[place] = encoder.encode(value)
     except InvalidPayload as error:
         raise _refusal(call, place, str(error)) from None
+    return payload
 
+
+def _pack(
+    call: Call, given: Options, tenant: object, settings: ConnectionSettings, extra: Payload | None
+) -> str:
+    definition, limit = call.definition, settings.max_payload_bytes
+    encoder = Encoder(limit)
+    payload = encode_arguments(call, encoder)
     if context := carrying.capture(settings.context):
         payload["context"] = {name: _carried(name, value, encoder) for name, value in context.items()}
     if tenant is not None and not isinstance(tenant, str):

@@ -9,7 +9,7 @@ from typing import Any
 from django_jobs import ids, keys, options, validation
 from django_jobs.exceptions import InvalidJob, InvalidPayload
 from django_jobs.options import Options
-from django_jobs.serialization import Encoder
+from django_jobs.serialization import TAG, Encoder, dumps
 from django_jobs.wording import refuse_unknown
 
 _Kind = inspect.Parameter
@@ -88,7 +88,8 @@ class Definition:
             for name, value in self.by_name(args, kwargs).items()
             if name not in defaults or type(value) is not type(defaults[name]) or value != defaults[name]
         }
-        return f"{self.name}:{ids.digest(json.dumps(telling, sort_keys=True))}"
+        text = _spell(json.loads(dumps(telling), object_hook=_in_order))
+        return f"{self.name}:{ids.digest(text)}"
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         try:
@@ -108,6 +109,17 @@ class Definition:
         limit_keys = [getattr(each, "key_source", None) for each in self.middleware]
         for source in (unique and unique.key, self.options.get("tenant"), *limit_keys):
             keys.check_template(source, names, self.name)
+
+
+def _spell(encoded: object) -> str:
+    return json.dumps(encoded, sort_keys=True)
+
+
+def _in_order(encoded: dict[str, Any]) -> dict[str, Any]:
+    """A tagged dict is a list of pairs, whose order must not tell equal dicts apart."""
+    if encoded.get(TAG) == "dict" and isinstance(encoded.get("v"), list):
+        encoded["v"].sort(key=_spell)
+    return encoded
 
 
 @dataclass(slots=True, repr=False)

@@ -1,18 +1,23 @@
 """System checks. Only `check --deploy` asks a store anything."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 from django.conf import settings
 from django.core import checks
 
-from django_jobs import conf, registry, timetable
+from django_jobs import building, conf, options, registry, timetable
+from django_jobs.calls import Definition
 from django_jobs.connections import get_connection
-from django_jobs.exceptions import ConfigurationError, JobsError
+from django_jobs.exceptions import ConfigurationError, InvalidJob, JobsError
+from django_jobs.serialization import Encoder
 from django_jobs.wording import suggestion
 
 # A worker starts despite it, so that one wrong schedule does not stop the others.
 WRONG_SCHEDULE = "django_jobs.E003"
+
+_OTHER_QUEUES_SAY = {"max_retries": "max_attempts", "tries": "max_attempts", "queue_name": "queue"}
 
 
 @checks.register("django_jobs")
@@ -20,7 +25,7 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
     problems = dict.fromkeys(_wrong_settings())
     if problems:
         return [checks.Error(problem, id="django_jobs.E001") for problem in problems]
-    return [*_misspelt_settings(), *_wrong_jobs(), *_erasable_stores()]
+    return [*_misspelt_settings(), *_wrong_jobs(), *_wrong_schedules(), *_erasable_stores()]
 
 
 @checks.register("django_jobs", deploy=True)
@@ -48,6 +53,8 @@ def _wrong_settings() -> Iterator[str]:
             read()
         except ConfigurationError as error:
             yield str(error)
+    for name in registry.missing_modules:
+        yield f"JOBS_MODULES names {name!r}, and there is no such module."
     for alias in aliases:
         try:
             get_connection(alias)
@@ -74,7 +81,33 @@ def _wrong_jobs() -> Iterator[checks.CheckMessage]:
         if alias and alias not in aliases:
             message = f"{user} uses the connection {alias!r}, which is not in JOBS."
             yield checks.Error(message, hint=suggestion(alias, aliases), id="django_jobs.E002")
-    for key, problem in timetable.problems.items():
+    for definition in registry.definitions():
+        yield from _misspelt_options(definition)
+
+
+def _misspelt_options(definition: Definition) -> Iterator[checks.CheckMessage]:
+    """Any attribute is legal on a class, so neither Python nor mypy notices these."""
+    cls = definition.target
+    for name, value in vars(cls).items() if isinstance(cls, type) else ():
+        is_ours = name in options.NAMES or name in definition.signature.parameters
+        if is_ours or name.startswith("_") or name.isupper() or inspect.isroutine(value):
+            continue
+        hint = suggestion(_OTHER_QUEUES_SAY.get(name, name), options.NAMES, cutoff=0.85)
+        if hint.startswith("Did") and not inspect.isdatadescriptor(value):
+            message = f"{name!r} on the job {definition.path} is not an option, and has no effect."
+            yield checks.Warning(message, hint=hint, id="django_jobs.W004")
+
+
+def _wrong_schedules() -> Iterator[checks.CheckMessage]:
+    problems = dict(timetable.problems)
+    for key, each in timetable.declared.items():
+        if each.connection in conf.aliases():
+            try:
+                limit = get_connection(each.connection).settings.max_payload_bytes
+                building.encode_arguments(each.call, Encoder(limit))
+            except InvalidJob as error:
+                problems[key] = str(error)
+    for key, problem in problems.items():
         yield checks.Error(f"The schedule {key!r} will not fire. {problem}", id=WRONG_SCHEDULE)
 
 

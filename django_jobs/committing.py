@@ -1,38 +1,55 @@
 """Holds work back until every transaction that is open in this thread has committed."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.connections import Connection, is_test_case_block
 from django_jobs.drivers import NewJob
-from django_jobs.exceptions import InvalidState
+from django_jobs.events import logger
+from django_jobs.exceptions import InvalidState, StoreError
+
+T = TypeVar("T")
+
+PAUSES_AFTER_COMMIT = (0.0, 0.1, 0.4, 1.0)
+# A store that times out is slow to say so, and a request is waiting.
+_RETRY_FOR = 3
 
 
 class _Deferred:
-    def __init__(self, action: Callable[[], object], commits: int, jobs: Sequence[NewJob]) -> None:
+    """One database's share of an action that waits for several."""
+
+    def __init__(
+        self, alias: str, uncommitted: set[str], action: Callable[[], object], jobs: Sequence[NewJob]
+    ) -> None:
+        self.alias = alias
+        self.uncommitted = uncommitted
         self.action = action
-        self.commits_left = commits
         self.jobs = jobs
 
     # A method, since Django 5.2 cannot report on a callback that has no __qualname__.
     def count_commit(self) -> None:
-        self.commits_left -= 1
-        if self.commits_left == 0:
-            self.action()
+        # A test can run the same hook twice.
+        if self.alias in self.uncommitted:
+            self.uncommitted.remove(self.alias)
+            if not self.uncommitted:
+                self.action()
 
 
 def open_transactions(joined: str | None = None) -> list[BaseDatabaseWrapper]:
     """`joined` is the alias that the work itself writes to, where a manual transaction does no harm."""
     found = []
     for connection in connections.all(initialized_only=True):
-        if connection.in_atomic_block:
+        # With autocommit off, atomic() is only a savepoint, and commit() runs no hooks.
+        if connection.in_atomic_block and connection.commit_on_exit:
             found.append(connection)
         elif connection.connection is not None and not connection.autocommit and connection.alias != joined:
             raise InvalidState(
                 f"Autocommit is off on database {connection.alias!r}, so there is no telling whether its "
-                "transaction will commit. Use transaction.atomic(), or dispatch once autocommit is back on."
+                "transaction will commit. Leave autocommit on and use transaction.atomic()."
             )
     if len(found) > 1:
         # A TestCase wraps every database, and a test runs the commit hooks of only one.
@@ -49,20 +66,40 @@ def is_real(connection: BaseDatabaseWrapper) -> bool:
 def after_commit(
     transactions: Sequence[BaseDatabaseWrapper], action: Callable[[], object], jobs: Sequence[NewJob] = ()
 ) -> None:
-    """A rollback of any one drops its hook, and so the count never reaches zero."""
-    deferred = _Deferred(action, len(transactions), jobs)
+    """A rollback of any one drops its hook, and so the action never runs."""
+    uncommitted = {connection.alias for connection in transactions}
     for connection in transactions:
-        connection.on_commit(deferred.count_commit)
+        connection.on_commit(_Deferred(connection.alias, uncommitted, action, jobs).count_commit)
 
 
-def with_transaction(connection: Connection, write: Callable[[], object]) -> None:
+def with_transaction(connection: Connection, write: Callable[[], object], what: str = "a change") -> None:
     """Make a write share the fate of the open transactions: by joining one, or by waiting for them."""
+
+    def write_after_commit() -> None:
+        try:
+            persist(write, PAUSES_AFTER_COMMIT)
+        except Exception as error:  # raising would skip the project's later commit hooks
+            logger.error("The transaction committed, but %s could not be written (%s).", what, error)
+
     database = connection.driver.database
     transactions = open_transactions(database)
     if all(each.alias == database for each in transactions):
         write()
     else:
-        after_commit(transactions, write)
+        after_commit(transactions, write_after_commit)
+
+
+def persist(write: Callable[[], T], pauses: Sequence[float]) -> T:
+    """Repeat a write that is safe to repeat, after each pause, while the store fails."""
+    give_up_at = time.monotonic() + _RETRY_FOR
+    for pause in pauses:
+        try:
+            return write()
+        except StoreError:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(pause)
+    return write()
 
 
 def pending_job(job_id: str) -> NewJob | None:
@@ -81,5 +118,5 @@ def _pending() -> Iterator[_Deferred]:
     for connection in connections.all(initialized_only=True):
         for _, hook, _ in connection.run_on_commit:  # type: ignore[misc, unused-ignore]
             deferred = getattr(hook, "__self__", None)
-            if isinstance(deferred, _Deferred) and deferred.commits_left > 0:
+            if isinstance(deferred, _Deferred) and deferred.alias in deferred.uncommitted:
                 yield deferred

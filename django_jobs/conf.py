@@ -71,7 +71,7 @@ def read(alias: str) -> ConnectionSettings:
 
 def modules() -> list[str]:
     names = getattr(settings, "JOBS_MODULES", [])
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+    if not isinstance(names, list | tuple) or not all(map(_is_dotted_path, names)):
         raise ConfigurationError(f"JOBS_MODULES must be a list of dotted paths, not {names!r}.")
     return [name.strip() for name in names]
 
@@ -91,6 +91,10 @@ def check_table_prefix() -> None:
         )
     if len(prefix) > _MAX_PREFIX:
         raise ConfigurationError(f"JOBS_TABLE_PREFIX can have {_MAX_PREFIX} characters, not {len(prefix)}.")
+
+
+def _is_dotted_path(name: object) -> bool:
+    return isinstance(name, str) and all(re.fullmatch(r"[\w-]+", part) for part in name.strip().split("."))
 
 
 def _entries() -> Mapping[str, Any]:
@@ -156,6 +160,17 @@ def _carrier(value: object, what: str) -> Any:
     return carrier
 
 
+def _carriers(values: object, what: str) -> tuple[Any, ...]:
+    carriers: tuple[Any, ...] = _list_of(_carrier)(values, what)
+    kinds = [type(each) for each in carriers]
+    if twice := [kind.__name__ for kind in kinds if kinds.count(kind) > 1]:
+        raise InvalidJob(
+            f"{what} holds {twice[0]} twice. A value is stored under its carrier's class, so give each a "
+            "subclass of its own."
+        )
+    return carriers
+
+
 _Reader = Callable[[Any, str], Any]
 
 
@@ -189,6 +204,6 @@ KEYS: dict[str, tuple[object, _Reader]] = {
     "KEEP_FAILED": (None, _optional(clock.seconds)),
     "MAX_PAYLOAD_BYTES": (1_048_576, validation.whole_number),
     "MIDDLEWARE": ([], _list_of(_middleware)),
-    "CONTEXT": (["django_jobs.context.Language", "django_jobs.context.Timezone"], _list_of(_carrier)),
+    "CONTEXT": (["django_jobs.context.Language", "django_jobs.context.Timezone"], _carriers),
     "TENANT": (None, _optional(_carrier)),
 }

@@ -49,6 +49,8 @@ class JobFunction(Dispatcher[P], Generic[P, R]):
         if isinstance(function, type) or not callable(function) or not hasattr(function, "__qualname__"):
             raise InvalidJob(f"@job goes on a function and takes options by name; it was given {function!r}.")
         path = f"{function.__module__}.{function.__qualname__}"
+        if path.endswith("<lambda>") and not given.get("name"):
+            raise InvalidJob("A lambda has no name of its own: give the job a `name`.")
         _refuse_generator(function, path)
         functools.update_wrapper(self, function)
         self._function = function

@@ -28,6 +28,7 @@ class JobHandle:
         return f"<JobHandle {self.id}>"
 
     def get(self) -> JobRecord:
+        # First, since writing a duplicate changes `id`.
         committing.commit_for_test()
         return fetch(get_connection(self._connection), self.id)
 
@@ -42,6 +43,7 @@ class JobHandle:
 
 def fetch(connection: Connection, job_id: object) -> JobRecord:
     parsed = ids.parse_id(job_id)
+    committing.commit_for_test()
     if found := connection.records([parsed]) if parsed else None:
         return found[0]
     if parsed and committing.pending_job(parsed):

@@ -22,6 +22,11 @@ class _Formatter(string.Formatter):
 
 def check_template(source: object, names: Collection[str] | None, job_name: str) -> None:
     """`names` are the job's arguments, or None if it takes any."""
+    if inspect.isfunction(source) and "self" in inspect.signature(source).parameters:
+        raise InvalidJob(
+            f"{source.__qualname__} makes a key of {job_name} before there is an instance: "
+            "make it a staticmethod that takes the job's arguments."
+        )
     if not isinstance(source, str):
         return
     try:

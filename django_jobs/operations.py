@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
-from django_jobs import clock, handles, ids, validation
+from django_jobs import clock, committing, handles, ids, validation
 from django_jobs.clock import Duration
 from django_jobs.connections import Connection, get_connection
 from django_jobs.drivers import Query
@@ -41,6 +41,7 @@ def cancel(id: str | UUID, *, connection: str = "default") -> bool:
 
 def counts(queue: str | None = None, *, connection: str = "default") -> dict[State, int]:
     wanted = None if queue is None else validation.queue(queue)
+    committing.commit_for_test()
     summaries = [each for each in get_connection(connection).driver.queues() if wanted in (None, each.name)]
     return {state: sum(each.counts.get(state, 0) for each in summaries) for state in State}
 
@@ -80,6 +81,7 @@ def make_query(
 
 def matching(connection: Connection, query: Query, limit: int | None = None) -> Iterator[list[str]]:
     """Pages of ids, newest first. The caller may change or delete each page's jobs as it goes."""
+    committing.commit_for_test()
     driver, before = connection.driver, None
     left = float("inf") if limit is None else limit
     while left > 0 and (page := driver.find(query, int(min(left, BATCH)), before=before)):

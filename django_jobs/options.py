@@ -1,6 +1,5 @@
 """A job's options, and what each accepts."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -86,16 +85,9 @@ def _read(given: Mapping[str, Any], readers: Mapping[str, Callable[[Any], Any]])
 def _run_at(value: object) -> datetime:
     if not isinstance(value, datetime):
         raise InvalidJob(f"run_at must be a datetime, not {value!r}.")
+    if value.year > datetime.now().year + 100:
+        raise InvalidJob(f"run_at must be within 100 years, not {value!r}.")
     return value
-
-
-def _backoff(value: object) -> backoff.Policy:
-    policy = backoff.read(value)
-    try:
-        inspect.signature(policy).bind(1, None)
-    except TypeError:
-        raise InvalidJob("A backoff function takes (attempt, exception), and no `self`.") from None
-    return policy
 
 
 def _unique(value: Any) -> Unique | None:
@@ -130,7 +122,7 @@ _ANYWHERE: dict[str, Callable[[Any], Any]] = {
     "delay": lambda value: clock.seconds(value, "delay"),
     "run_at": _run_at,
     "max_attempts": lambda value: validation.whole_number(value, "max_attempts"),
-    "backoff": _backoff,
+    "backoff": backoff.read,
     "timeout": lambda value: clock.positive_seconds(value, "timeout"),
     "unique": _unique,
     "tenant": _tenant,

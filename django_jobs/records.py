@@ -77,7 +77,10 @@ class JobRecord:
 
     @cached_property
     def result(self) -> Any:
-        return decode(load(self._stored.result, object), strict=False)
+        try:
+            return decode(load(self._stored.result, object), strict=False)
+        except RecursionError:
+            return None
 
     @cached_property
     def progress(self) -> Progress | None:
@@ -94,10 +97,16 @@ class JobRecord:
 
     @cached_property
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        return payloads.arguments(readable_payload(self._stored), strict=False)
+        try:
+            return payloads.arguments(readable_payload(self._stored), strict=False)
+        except RecursionError:
+            return [], {}
 
     def _when(self, error: dict[str, Any]) -> datetime:
-        return clock.like_django(at) if isinstance(at := error.get("at"), int) else self.created_at
+        try:
+            return clock.like_django(error["at"])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return self.created_at
 
 
 def load(text: str | None, kind: type) -> Any:

@@ -15,6 +15,8 @@ from django_jobs.wording import suggestion
 resolvers: list[Callable[[str], Definition | None]] = []
 # While it is set, a wrong schedule is kept for the system check instead of stopping the whole site.
 is_discovering = False
+# Entries of JOBS_MODULES that name nothing, for the system check.
+missing_modules: list[str] = []
 
 _by_name: dict[str, Definition] = {}
 _unread: list[Callable[[], object]] = []
@@ -26,15 +28,7 @@ def discover() -> None:
     is_discovering = True
     try:
         autodiscover_modules("jobs")
-        for name in conf.modules():
-            try:
-                import_module(name)
-            except ModuleNotFoundError as error:
-                if not f"{name}.".startswith(f"{error.name}."):
-                    raise
-                raise ConfigurationError(
-                    f"JOBS_MODULES names {name!r}, and there is no such module."
-                ) from None
+        missing_modules[:] = [name for name in _listed_modules() if not _import(name)]
         _read_postponed()
     finally:
         is_discovering = False
@@ -77,6 +71,23 @@ def sender(name: str) -> object:
     """Who a job's signals come from."""
     definition = _by_name.get(name)
     return definition.target if definition else None
+
+
+def _listed_modules() -> list[str]:
+    try:
+        return conf.modules()
+    except ConfigurationError:
+        return []  # the system check reports it
+
+
+def _import(name: str) -> bool:
+    try:
+        import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return False
+    return True
 
 
 def _read_postponed() -> None:

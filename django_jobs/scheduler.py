@@ -8,6 +8,7 @@ from typing import Any
 from django_jobs import building, ids, payloads, sending, timetable
 from django_jobs.connections import Connection
 from django_jobs.drivers import Driver, NewJob, StoredSchedule
+from django_jobs.drivers.schedules import Schedules
 from django_jobs.events import logger
 from django_jobs.exceptions import InvalidSchedule, StoreError
 from django_jobs.serialization import dumps
@@ -54,6 +55,15 @@ class Plan:
         return replace(self.job, id=ids.new_id(), payload=payload)
 
 
+def new_revision(mark: str) -> str:
+    """It begins with the mark of the timing that moved the cursor, so that an edit in code is noticed."""
+    return f"{mark}.{ids.new_token()}"
+
+
+def mark_of(stored: StoredSchedule) -> str:
+    return stored.revision.rpartition(".")[0]
+
+
 class Scheduler:
     def __init__(self, connection: Connection, driver: Driver) -> None:
         self._connection = connection
@@ -77,32 +87,37 @@ class Scheduler:
                 raise
             except Exception as error:
                 logger.error("Schedule %r is skipped: %s", stored.key, error)
-                self._swap(stored, [], next_at=now + _RETRY_BROKEN_AFTER)
+                self._swap(stored, mark_of(stored), [], next_at=now + _RETRY_BROKEN_AFTER)
         return len(due) == _BATCH
 
     def _tick_declared(self, declared: list[Declared]) -> None:
-        store = self._driver.require(self._driver.schedules, "schedules")
-        now = self._driver.now()
+        store, now = self._store, self._driver.now()
         waking = [each for each in declared if self._quiet_until.get(each.key, 0) <= now]
         known = {stored.key: stored for stored in store.get([each.key for each in waking])} if waking else {}
         for each in waking:
-            stored = known.get(each.key)
-            if stored is None:
-                # A new schedule starts from its first sighting.
-                store.swap(StoredSchedule(each.key, ids.new_token(), now), None)
-            elif stored.definition is not None:
-                # The code has taken over the key of a stored schedule.
-                self._swap(stored, [], definition=None, next_at=None)
-            elif (next_at := each.timing.next_after(stored.cursor)) > now:
-                self._quiet_until[each.key] = next_at
-            elif not stored.paused:
-                try:
-                    self._advance(stored, Plan.of(each), now)
-                except StoreError:
-                    raise
-                except Exception as error:
-                    logger.error("Schedule %r is skipped: %s", each.key, error)
-                    self._quiet_until[each.key] = now + _RETRY_BROKEN_AFTER
+            try:
+                self._look_at(each, known.get(each.key), now)
+            except StoreError:
+                raise
+            except Exception as error:
+                logger.error("Schedule %r is skipped: %s", each.key, error)
+                self._quiet_until[each.key] = now + _RETRY_BROKEN_AFTER
+
+    def _look_at(self, declared: Declared, stored: StoredSchedule | None, now: int) -> None:
+        key, timing = declared.key, declared.timing
+        # Only at first sight: in a deploy, old and new workers would take turns to skip each other's ticks.
+        is_edited = stored and key not in self._quiet_until and mark_of(stored) not in ("", timing.mark)
+        if stored is None or stored.definition is not None or is_edited:
+            # New, taken over from a stored schedule, or edited: it starts from this sighting.
+            old = stored or StoredSchedule(key, "", now)
+            cursor, revision = max(old.cursor, now), new_revision(timing.mark)
+            new = replace(old, revision=revision, cursor=cursor, definition=None, next_at=None)
+            if self._store.swap(new, stored.revision if stored else None):
+                self._quiet_until[key] = now
+            return
+        next_at = self._quiet_until[key] = timing.next_after(stored.cursor)
+        if next_at <= now and not stored.paused:
+            self._advance(stored, Plan.of(declared), now)
 
     def _advance(self, stored: StoredSchedule, plan: Plan, now: int) -> None:
         timing = plan.timing
@@ -114,12 +129,17 @@ class Scheduler:
         changes: dict[str, Any] = {"last_at": ticks[-1], "last_job_id": jobs[-1].id} if jobs else {}
         if stored.definition is not None:
             changes["next_at"] = timing.next_after(cursor)
-        if self._swap(stored, jobs, cursor=cursor, **changes):
+        if self._swap(stored, timing.mark, jobs, cursor=cursor, **changes):
             sending.announce(self._connection, jobs)
 
-    def _swap(self, stored: StoredSchedule, jobs: list[NewJob], **changes: Any) -> bool:
-        store = self._driver.require(self._driver.schedules, "schedules")
-        return store.swap(replace(stored, revision=ids.new_token(), **changes), stored.revision, jobs)
+    def _swap(self, stored: StoredSchedule, mark: str, jobs: list[NewJob], **changes: Any) -> bool:
+        return self._store.swap(
+            replace(stored, revision=new_revision(mark), **changes), stored.revision, jobs
+        )
+
+    @property
+    def _store(self) -> Schedules:
+        return self._driver.require(self._driver.schedules, "schedules")
 
     def _is_unfinished(self, job_id: str | None) -> bool:
         return bool(job_id and any(job.state not in FINAL for job in self._driver.get([job_id], brief=True)))

@@ -34,7 +34,8 @@ def upsert(
     timetable.check_call(prepared)
     target, job = building.build(prepared, {} if connection is None else {"connection": connection})
     scheduling.refuse_declared(target, key)
-    committing.with_transaction(target, lambda: scheduling.save(target, key, Plan(timing, job)))
+    plan = Plan(timing, job)
+    committing.with_transaction(target, lambda: scheduling.save(target, key, plan), f"the schedule {key!r}")
 
 
 def remove(key: str, *, connection: str = "default") -> bool:
@@ -43,7 +44,7 @@ def remove(key: str, *, connection: str = "default") -> bool:
     scheduling.refuse_declared(target, key)
     committing.commit_for_test()
     exists = scheduling.describe(target, key) is not None
-    committing.with_transaction(target, lambda: scheduling.remove(target, key))
+    committing.with_transaction(target, lambda: scheduling.remove(target, key), f"the removal of {key!r}")
     return exists
 
 

@@ -4,17 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 
-from django_jobs import clock, ids, sending, timetable
+from django_jobs import clock, sending, timetable
 from django_jobs.clock import Duration
 from django_jobs.connections import Connection
 from django_jobs.definition import call_of
 from django_jobs.dispatching import AnyCall
 from django_jobs.drivers import NewJob, StoredSchedule
 from django_jobs.drivers.schedules import Schedules
-from django_jobs.exceptions import InvalidSchedule, JobsError
+from django_jobs.exceptions import InvalidSchedule, JobsError, StoreError
 from django_jobs.handles import JobHandle
-from django_jobs.scheduler import Plan
+from django_jobs.scheduler import Plan, mark_of, new_revision
 from django_jobs.timetable import CatchUp, Declared, Timing
+
+_MOST_TRIES = 200
 
 _Change = Callable[[StoredSchedule | None, int], StoredSchedule]
 
@@ -151,11 +153,14 @@ def _describe(connection: Connection, key: str, stored: StoredSchedule | None, n
 
 
 def _rewrite(connection: Connection, key: str, change: _Change, jobs: Sequence[NewJob] = ()) -> None:
-    while True:
+    # Bounded, since a transaction that reads from a snapshot would lose for ever.
+    for _ in range(_MOST_TRIES):
         old = _find(connection, key)
-        new = replace(change(old, connection.driver.now()), revision=ids.new_token())
+        new = change(old, connection.driver.now())
+        new = replace(new, revision=new_revision(mark_of(new)))
         if _store(connection).swap(new, old.revision if old else None, jobs):
             return
+    raise StoreError(f"The schedule {key!r} was changed by someone else meanwhile. Try again.")
 
 
 def _restarted(stored: StoredSchedule, timing: Timing, cursor: int) -> StoredSchedule:

@@ -1,20 +1,16 @@
 """Writes built jobs to their store: now, inside the open transaction, or after it commits."""
 
-import time
 from collections.abc import Sequence
+from dataclasses import fields
 
 from django_jobs import building, committing, events, payloads, registry, signals
 from django_jobs.connections import Connection
 from django_jobs.drivers import NewJob
-from django_jobs.exceptions import StoreError
 from django_jobs.handles import JobHandle
 from django_jobs.serialization import dumps
 
 # A write is safe to repeat. The first retry replaces a connection that died while it was idle.
 _PAUSES_AT_ONCE = (0.0,)
-_PAUSES_AFTER_COMMIT = (0.0, 0.1, 0.4, 1.0)
-# A store that times out is slow to say so, and a request is waiting.
-_RETRY_FOR = 3
 
 
 def send(connection: Connection, jobs: Sequence[NewJob]) -> list[JobHandle]:
@@ -43,15 +39,7 @@ def announce(connection: Connection, jobs: Sequence[NewJob]) -> None:
 def _write(
     connection: Connection, jobs: Sequence[NewJob], handles: Sequence[JobHandle], pauses: Sequence[float]
 ) -> None:
-    give_up_at = time.monotonic() + _RETRY_FOR
-    for pause in (*pauses, None):
-        try:
-            holders = connection.driver.enqueue(jobs)
-            break
-        except StoreError:
-            if pause is None or time.monotonic() > give_up_at:
-                raise
-            time.sleep(pause)
+    holders = committing.persist(lambda: connection.driver.enqueue(jobs), pauses)
     for handle in handles:
         if handle.duplicate is None:
             handle.duplicate = handle.id in holders
@@ -60,7 +48,7 @@ def _write(
 
 def _write_after_commit(connection: Connection, jobs: Sequence[NewJob], handles: Sequence[JobHandle]) -> None:
     try:
-        _write(connection, jobs, handles, _PAUSES_AFTER_COMMIT)
+        _write(connection, jobs, handles, committing.PAUSES_AFTER_COMMIT)
     except Exception as error:  # raising would skip the project's later commit hooks
         for job in jobs:
             _report_unsent(connection, job, error)
@@ -75,13 +63,13 @@ def _announce(connection: Connection, jobs: Sequence[NewJob], handles: Sequence[
 
 def _report_unsent(connection: Connection, job: NewJob, error: Exception) -> None:
     stored = building.as_stored(job)
-    options = ("queue", "priority", "delay", "run_at", "max_attempts", "tenant", "key", "group_id")
-    details = {"name": job.name, "connection": connection.alias}
-    details |= {name: value for name in options if (value := getattr(job, name))}
-    details |= payloads.masked(payloads.unpack(job.payload))
+    payload = payloads.unpack(job.payload)
+    names = [field.name for field in fields(job) if field.name not in ("id", "payload")]
+    details = {name: value for name in names if (value := getattr(job, name))}
+    details |= {"connection": connection.alias} | payloads.masked(payload)
     events.logger.error(
         "The transaction committed, but job %s could not be written (%s). To dispatch it again: %s",
-        *(job.id, error, dumps(details)),
+        *(job.id, payloads.scrub(str(error), payload), dumps(details)),
         extra=events.log_fields(stored),
     )
     record = connection.record(stored)

@@ -18,9 +18,9 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.apps import apps
-from django.core.exceptions import ObjectDoesNotExist
-from django.db import DEFAULT_DB_ALIAS, router
-from django.db.models import Model
+from django.core.exceptions import ObjectDoesNotExist, SynchronousOnlyOperation
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, InterfaceError, router
+from django.db.models import Model, QuerySet
 from django.utils.functional import Promise
 from django.utils.safestring import SafeString
 
@@ -79,6 +79,8 @@ class Encoder:
 
     def _other(self, value: Any, depth: int) -> Any:
         kind = type(value)
+        if kind.__module__ == "freezegun.api":
+            kind = kind.__mro__[1]  # in a frozen test, every date is of its subclass
         if simple := _SIMPLE.get(kind):
             return _tagged(simple[0], simple[1](value))
         if kind is tuple:
@@ -142,7 +144,9 @@ def decode(value: Any, *, strict: bool = True, fetch: bool = True) -> Any:
             if kind == "model" and not fetch:
                 return Reference(f"{content[0]} {content[1]}")
             return _READERS[kind](content)
-        except (LookupError, TypeError, ValueError, ArithmeticError, ObjectDoesNotExist) as error:
+        except (DatabaseError, InterfaceError, SynchronousOnlyOperation):
+            raise  # says nothing about what is stored
+        except Exception as error:
             if not strict:
                 return Reference(f"{kind} {dumps(stored)[:200]}")
             if isinstance(error, InvalidPayload | ObjectDoesNotExist):
@@ -161,7 +165,9 @@ def _base64(data: bytes) -> str:
 
 
 def _advice(value: object) -> str:
-    for plain in (dict, list, tuple, set, str, int, float):
+    if isinstance(value, QuerySet):
+        return "Pass a list of its keys"
+    for plain in (dict, list, tuple, set, str, int, float, *reversed(_SIMPLE)):
         if isinstance(value, plain):
             return f"Pass a plain {plain.__name__}"
     return "Pass JSON values, UUIDs, decimals, dates, times, bytes, tuples, sets, enums or saved models"

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, Literal
 
-from django_jobs import clock, registry, validation
+from django.apps import apps
+
+from django_jobs import clock, ids, registry, validation
 from django_jobs.calls import Call
 from django_jobs.clock import Duration
 from django_jobs.cron import Cron
@@ -58,6 +60,11 @@ class Timing:
             return {"cron": self.cron.expression, "tz": self.cron.tz, **rules}
         return {"every": self._interval / 1000, **rules}
 
+    @property
+    def mark(self) -> str:
+        """Equal for timings with the same ticks."""
+        return ids.digest(*((self.cron.expression, self.cron.tz) if self.cron else (str(self.every),)))[:8]
+
     def next_after(self, cursor: int) -> int:
         return self.cron.next_after(cursor) if self.cron else cursor + self._interval
 
@@ -103,7 +110,8 @@ def declare(key: str, call: Call, **timing: Any) -> None:
         if other and _meaning(other) != _meaning(schedule):
             raise InvalidSchedule(f"Two different schedules have the key {key!r}.")
     except InvalidJob as error:
-        if not registry.is_discovering:
+        # An admin.py or a models.py may import the module before discovery does.
+        if apps.ready and not registry.is_discovering:
             raise
         problems[str(key)] = str(error)
     else:

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
-from typing import Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
 
@@ -77,12 +77,12 @@ def job(function: Callable[..., Any] | None = None, /, **given: Unpack[Definitio
 
 
 class _ClassMethod:
-    """A `Dispatcher` method on a job's class. Its subclasses give mypy the constructor's signature."""
+    """A `Dispatcher` method on a job's class, or on an instance, which brings its own arguments."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def _bind(self, instance: object, owner: Any) -> Any:
+    def __get__(self, instance: object, owner: Any) -> Any:
         # Looked up only when called, since dataclasses, mocks and documentation tools read every attribute.
         def method(*args: Any, **kwargs: Any) -> Any:
             if instance is not None:
@@ -95,31 +95,27 @@ class _ClassMethod:
         return method
 
 
-class _UsingMethod(Protocol[P]):
-    def __call__(self, **given: Unpack[JobOptions]) -> Dispatcher[P]: ...
-
-
-class _Using(_ClassMethod):
-    def __get__(self, instance: object, owner: Callable[P, Any]) -> _UsingMethod[P]:
-        return self._bind(instance, owner)  # type: ignore[no-any-return]
-
-
-class _Returning(_ClassMethod, Generic[R]):
-    @overload
-    def __get__(self, instance: None, owner: Callable[P, Any]) -> Callable[P, R]: ...
-    @overload
-    def __get__(self, instance: "BaseJob", owner: object) -> Callable[[], R]: ...
-    def __get__(self, instance: object, owner: object) -> Any:
-        return self._bind(instance, owner)
-
-
 class BaseJob:
     """Class attributes are options, the constructor's arguments the payload, and `handle()` the work."""
 
-    using = _Using()
-    prepare = _Returning[Call]()
-    dispatch = _Returning[JobHandle]()
-    adispatch = _Returning[Coroutine[Any, Any, JobHandle]]()
+    if TYPE_CHECKING:
+        # Typing `cls` as a callable gives each method the constructor's signature.
+        @classmethod
+        def using(cls: Callable[P, Any], **given: Unpack[JobOptions]) -> Dispatcher[P]: ...
+        @classmethod
+        def prepare(cls: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Call: ...
+        @classmethod
+        def dispatch(cls: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> JobHandle: ...
+        @classmethod
+        async def adispatch(cls: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> JobHandle: ...
+    else:
+        using, prepare, dispatch, adispatch = _ClassMethod(), _ClassMethod(), _ClassMethod(), _ClassMethod()
+
+        # Hidden, or a class without __init__ would seem to take any arguments.
+        def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+            instance = super().__new__(cls)
+            vars(instance)["_job_arguments"] = (args, kwargs)
+            return instance
 
     _job_definition: ClassVar[Definition | None] = None
 
@@ -132,11 +128,6 @@ class BaseJob:
                 registry.postpone(lambda: definition_of(cls))
             else:
                 definition_of(cls)
-
-    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
-        instance = super().__new__(cls)
-        vars(instance)["_job_arguments"] = (args, kwargs)
-        return instance
 
     def handle(self) -> Any:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""What workers share besides jobs. Workers and schedules have permissions, for their admin pages."""
+"""What workers share besides jobs. Workers, schedules and queues have permissions, for their admin pages."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -51,6 +51,19 @@ class Pause(Internal):
 
     class Meta(Internal.Meta):
         db_table = table_name("pause")
+
+
+class Queue(Pause):
+    """A queue has no row until it is paused. This gives the overview its page and its permissions."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ("view", "change")
+        verbose_name = _("queue")
+        verbose_name_plural = _("overview")
+
+    def __str__(self) -> str:
+        return str(self.queue)
 
 
 class Setting(Internal):

@@ -1,0 +1,158 @@
+"""What the console's pages share. None of them reads its model's table: the jobs may be in Redis."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import django
+from django import db
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+
+from django_jobs.admin.console import UNAVAILABLE, Console
+from django_jobs.exceptions import InvalidJob, UnsupportedFeature
+from django_jobs.wording import storable
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+View = Callable[..., HttpResponse]
+
+
+class ConsoleAdmin(ModelAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("", self.changelist_view, "changelist"),
+            self.route("add/", self.add_view, "add"),
+            self.route("<path:object_id>/history/", self.history_view, "history"),
+            self.route("<path:object_id>/delete/", self.delete_view, "delete"),
+            self.route("<path:object_id>/change/", self.change_view, "change"),
+            self.route("<path:object_id>/", self.change_view, "detail"),
+        ]
+
+    def route(self, pattern: str, view: View, name: str) -> URLPattern:
+        """Every page is made here, so none can forget the permission to view."""
+
+        @wraps(view)
+        def guarded(request: HttpRequest, **kwargs: str) -> HttpResponse:
+            require(self.has_view_or_change_permission(request))
+            try:
+                return view(request, **kwargs)
+            except UNAVAILABLE as error:
+                context = {"problem": error, "is_live": request.method == "GET"}
+                page = self.render(request, "unavailable", _("Not available"), context)
+                page.status_code = 501 if isinstance(error, UnsupportedFeature) else 503
+                return page
+            except InvalidJob as error:
+                if request.method != "POST":
+                    raise
+                self.message_user(request, storable(str(error), 500), messages.ERROR)
+                return self.to_list(request)
+
+        callback = self.admin_site.admin_view(guarded)
+        # Under ATOMIC_REQUESTS, "retry all" would hold its locks until the last job.
+        for alias in db.connections:
+            callback = transaction.non_atomic_requests(alias)(callback)
+        return path(pattern, callback, name=f"django_jobs_{self.opts.model_name}_{name}")
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return self.model._default_manager.none()
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        return self.model(pk=object_id)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        raise PermissionDenied
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self.to_list(request)
+
+    def delete_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        raise PermissionDenied
+
+    def console(self, request: HttpRequest) -> Console:
+        if "_jobs_console" not in vars(request):
+            vars(request)["_jobs_console"] = Console(request, self.admin_site)
+        console: Console = vars(request)["_jobs_console"]
+        return console
+
+    def frame(self, request: HttpRequest) -> dict[str, Any]:
+        """What the tabs and the breadcrumbs need."""
+        return {
+            "console": self.console(request),
+            "opts": self.opts,
+            "tab": f"{self.opts.model_name}_changelist",
+            "list_title": capfirst(self.opts.verbose_name_plural),
+            "has_listed_breadcrumbs": django.VERSION >= (6, 1),
+            "is_refresh": "X-Jobs-Refresh" in request.headers,
+        }
+
+    def render(
+        self, request: HttpRequest, template: str, title: object, context: Mapping[str, Any]
+    ) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        whole = {**self.admin_site.each_context(request), **self.frame(request), "title": title, **context}
+        return TemplateResponse(request, f"admin/django_jobs/{template}.html", {"subtitle": None, **whole})
+
+    def to_list(self, request: HttpRequest) -> HttpResponse:
+        return HttpResponseRedirect(self.console(request).url(f"{self.opts.model_name}_changelist"))
+
+    def missing(self, request: HttpRequest, message: str) -> HttpResponse:
+        self.message_user(request, message, messages.WARNING)
+        return self.to_list(request)
+
+    def confirm(
+        self,
+        request: HttpRequest,
+        question: str,
+        consequence: object,
+        items: Iterable[str] = (),
+        **fields: str,
+    ) -> HttpResponse:
+        """A page that posts the same request again, as confirmed."""
+        posted = [(name, value) for name, values in request.POST.lists() for value in values]
+        context = {
+            "question": question,
+            "consequence": consequence,
+            "items": items,
+            "fields": [each for each in posted if each[0] != "csrfmiddlewaretoken"] + [*fields.items()],
+            "back": request.get_full_path().replace("/delete/", "/change/"),
+        }
+        return self.render(request, "confirm", _("Are you sure?"), context)
+
+    def log(self, request: HttpRequest, object_id: str, label: str, what: object, flag: int = CHANGE) -> None:
+        console = self.console(request)
+        LogEntry.objects.create(
+            user_id=request.user.pk,
+            content_type=get_content_type_for_model(self.model),
+            object_id=object_id,
+            object_repr=label[:200],
+            action_flag=flag,
+            change_message=f"{what} ({console.alias})" if len(console.aliases) > 1 else str(what),
+        )
+
+
+def require(is_allowed: bool) -> None:
+    if not is_allowed:
+        raise PermissionDenied
+
+
+def is_confirmed(request: HttpRequest) -> bool:
+    return bool(request.POST.get("post"))
+
+
+def reload(request: HttpRequest) -> HttpResponse:
+    return HttpResponseRedirect(request.get_full_path())

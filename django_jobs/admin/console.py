@@ -1,0 +1,94 @@
+"""One request's view of the console: its connection, its links and what its user may do."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TypeVar
+
+from django.apps import apps
+from django.contrib.admin import AdminSite
+from django.contrib.admin.exceptions import NotRegistered
+from django.contrib.admin.utils import quote
+from django.http import Http404, HttpRequest
+from django.urls import NoReverseMatch, reverse
+from django.utils.http import urlencode
+from django.utils.translation import gettext as _
+
+from django_jobs import conf
+from django_jobs.connections import Connection, get_connection
+from django_jobs.exceptions import ConfigurationError, StoreError, UnsupportedFeature
+
+T = TypeVar("T")
+
+CONNECTION_VAR = "connection"
+UNAVAILABLE = (StoreError, ConfigurationError, UnsupportedFeature)
+
+_MODELS = ("queue", "job", "failedjob", "worker", "schedule")
+
+
+class Console:
+    def __init__(self, request: HttpRequest, site: AdminSite) -> None:
+        self._request = request
+        self._site = site
+        self.aliases = conf.aliases()
+        self._usual = "default" if "default" in self.aliases else self.aliases[0]
+        self.alias = request.GET.get(CONNECTION_VAR) or self._usual
+        if self.alias not in self.aliases:
+            raise Http404(_("JOBS has no such connection."))
+
+    @property
+    def connection(self) -> Connection:
+        return get_connection(self.alias)
+
+    @cached_property
+    def now(self) -> int:
+        return self.connection.driver.now()
+
+    @cached_property
+    def may(self) -> dict[str, bool]:
+        """By codename. A page that the site has unregistered is open to no one, and so is never linked."""
+        allowed = {}
+        for name in _MODELS:
+            with suppress(NotRegistered):
+                page = self._site.get_model_admin(apps.get_model("django_jobs", name))
+                allowed[f"view_{name}"] = page.has_view_or_change_permission(self._request)
+                allowed[f"change_{name}"] = page.has_change_permission(self._request)
+                allowed[f"delete_{name}"] = page.has_delete_permission(self._request)
+        return allowed
+
+    @property
+    def tabs(self) -> list[tuple[str, str]]:
+        labels = {
+            "queue_changelist": _("Overview"),
+            "job_changelist": _("Jobs"),
+            "failedjob_changelist": _("Failed jobs"),
+            "failedjob_causes": _("Failures by cause"),
+            "worker_changelist": _("Workers"),
+            "schedule_changelist": _("Schedules"),
+        }
+        return [(page, label) for page, label in labels.items() if self.url(page)]
+
+    def url(self, page: str, /, *args: str, **params: object) -> str:
+        """A page of this connection, or "" if the user may not open it."""
+        if not self.may.get(f"view_{page.partition('_')[0]}"):
+            return ""
+        try:
+            path = reverse(f"{self._site.name}:django_jobs_{page}", args=[quote(each) for each in args])
+        except NoReverseMatch:
+            return ""
+        params = {CONNECTION_VAR: self.alias, **params}
+        if params[CONNECTION_VAR] == self._usual:
+            del params[CONNECTION_VAR]
+        query = urlencode({name: str(value) for name, value in params.items() if value is not None})
+        return f"{path}?{query}" if query else path
+
+    def locate(self, look: Callable[[Connection], T | None]) -> T | None:
+        """Turn to the connection that has it. Links in the admin's history name none."""
+        if (found := look(self.connection)) or CONNECTION_VAR in self._request.GET:
+            return found
+        for alias in self.aliases:
+            with suppress(*UNAVAILABLE):
+                if alias != self.alias and (found := look(get_connection(alias))):
+                    self.alias = alias
+                    return found
+        return None

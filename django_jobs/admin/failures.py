@@ -1,0 +1,68 @@
+"""The dead letter: as a list, and grouped by job and exception."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs import validation
+from django_jobs.admin import listing, verbs
+from django_jobs.admin.acting import Act
+from django_jobs.admin.base import reload
+from django_jobs.admin.jobs import JobPages
+from django_jobs.states import State
+
+_MOST_GROUPS = 200
+
+
+class FailedJobAdmin(JobPages):
+    only_state = State.FAILED
+    offered = (verbs.RETRY, verbs.FORGET)
+    actions = ["retry_selected", "delete_selected"]
+    list_display = ["job", "error", "place", "tries", "when"]
+    list_filter = [
+        listing.GroupFilter,
+        listing.ExceptionFilter,
+        listing.QueueFilter,
+        listing.TenantFilter,
+        listing.NameFilter,
+    ]
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("causes/", self.causes_view, "causes"), *super().get_urls()]
+
+    @admin.action(description=_("Retry selected failed jobs"), permissions=["change"])
+    def retry_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self.act_on_list(request, verbs.RETRY)
+
+    @admin.action(description=_("Forget selected failed jobs"), permissions=["delete"])
+    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self.act_on_list(request, verbs.FORGET)
+
+    def not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        """A link to a failed job outlives its retry."""
+        if request.method == "GET" and (page := self.console(request).url("job_change", object_id)):
+            return HttpResponseRedirect(page)
+        return self.missing(request, gettext("There is no failed job “%s” any more.") % object_id[:100])
+
+    def causes_view(self, request: HttpRequest) -> HttpResponse:
+        console = self.console(request)
+        driver = console.connection.driver
+        if request.method == "POST":
+            act = Act(self, request, verbs.FORGET if request.POST.get("action") == "forget" else verbs.RETRY)
+            cause = {
+                "name": validation.job_name(request.POST.get("name", "")),
+                "exception": request.POST.get("exception", ""),
+            }
+            return act.on(listing.select(driver, cause, State.FAILED)) or reload(request)
+        causes = driver.failure_groups(_MOST_GROUPS + 1)
+        context = {
+            "causes": causes[:_MOST_GROUPS],
+            "has_more": len(causes) > _MOST_GROUPS,
+            "now": console.now,
+            "tab": "failedjob_causes",
+        }
+        return self.render(request, "causes", gettext("Failures by cause"), context)

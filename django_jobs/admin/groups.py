@@ -1,0 +1,75 @@
+"""A batch or workflow, from its counts and a bounded number of its jobs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_jobs.admin import graph
+from django_jobs.admin.console import Console
+from django_jobs.admin.display import read_for_list
+from django_jobs.drivers import Driver, Query
+from django_jobs.states import FINAL, State
+
+MOST_DRAWN = 1000
+
+_MOST_EDGES = 20_000
+_LISTED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    id: str
+    counts: dict[State, int]  # without a batch's callbacks
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def ended(self) -> int:
+        return sum(count for state, count in self.counts.items() if state in FINAL)
+
+    @property
+    def percent(self) -> int:
+        return 100 * self.ended // self.total if self.total else 100
+
+
+def summarize(driver: Driver, group_id: str) -> Group | None:
+    counts = driver.group_counts(group_id)
+    if not counts and not driver.count(Query(group_id=group_id), 1):
+        return None
+    return Group(group_id, {state: counts[state] for state in State if counts.get(state)})
+
+
+def describe(console: Console, group: Group) -> dict[str, Any]:
+    driver = console.connection.driver
+    is_small = group.total <= MOST_DRAWN
+    # Callbacks are made last, so they are among the newest.
+    newest = driver.find(Query(group_id=group.id), MOST_DRAWN + _LISTED if is_small else _LISTED)
+    jobs = driver.get(newest[::-1], brief=True)
+    members = [job for job in jobs if not job.trigger]
+    edges = sum(job.parent_count for job in members)
+    drawing = None
+    if is_small and 0 < edges <= _MOST_EDGES:
+        parents = driver.parents([job.id for job in members if job.parent_count], 0, MOST_DRAWN)
+        drawing = graph.draw(members, parents)
+    notable = [
+        job_id
+        for state in (State.FAILED, State.RUNNING)
+        if state in group.counts
+        for job_id in driver.find(Query(state, group_id=group.id), _LISTED)
+    ]
+    is_unfinished = group.ended < group.total or any(job.state not in FINAL for job in jobs)
+    return {
+        "kind": _("Workflow") if edges else _("Batch"),
+        "group": group,
+        "drawing": drawing,
+        "is_too_large": edges and not drawing,
+        "callbacks": [job for job in jobs if job.trigger],
+        "notable": [each for each in read_for_list(driver, notable) if not each.job.trigger],
+        "has_failed": State.FAILED in group.counts or any(job.state == State.FAILED for job in jobs),
+        "dispatched_at": jobs[0].created_at if jobs else None,
+        "now": console.now,
+        "is_live": is_unfinished,
+    }

@@ -1,0 +1,180 @@
+"""The list of jobs, and the page of one."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin import helpers
+from django.contrib.admin.utils import unquote
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_jobs import diagnosis, ids
+from django_jobs.admin import groups, listing, verbs
+from django_jobs.admin.acting import MANY, Act
+from django_jobs.admin.base import ConsoleAdmin, reload, require
+from django_jobs.admin.columns import Columns
+from django_jobs.admin.console import Console
+from django_jobs.admin.display import Shown
+from django_jobs.admin.listing import Selection
+from django_jobs.admin.timeline import timeline
+from django_jobs.drivers import Query
+from django_jobs.states import UNFINISHED, State
+
+
+class JobPages(Columns, ConsoleAdmin):
+    """What all jobs and the failed ones have in common."""
+
+    only_state: State | None = None
+    offered: tuple[verbs.Verb, ...] = ()
+
+    change_list_template = "admin/django_jobs/job_list.html"
+    list_per_page = 50
+    search_fields = ["id", "key"]
+    search_help_text = _("A job's id or unique key, or the id of a batch or workflow.")
+    show_facets = admin.ShowFacets.NEVER
+    sortable_by = ()
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[listing.JobList]:
+        return listing.JobList
+
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
+        """Without the site's own, which would be handed an empty queryset."""
+        where = [] if action_location is None else [action_location]
+        actions = super().get_actions(request, *where)
+        return {name: action for name, action in actions.items() if name in (self.actions or ())}
+
+    def row(self, shown: Shown, console: Console) -> Any:
+        row = self.model(id=shown.job.id, name=shown.job.name, queue=shown.job.queue, state=shown.job.state)
+        row.shown, row.console = shown, console
+        return row
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        console, job_id = self.console(request), ids.parse_id(object_id)
+        found = console.locate(lambda connection: connection.driver.get([job_id])) if job_id else None
+        if found and self.only_state in (None, found[0].state):
+            return self.row(Shown(found[0]), console)
+        return None
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if request.method == "POST":
+            require(self.has_change_permission(request) or self.has_delete_permission(request))
+        frame = self.frame(request)
+        return super().changelist_view(
+            request, {**frame, "title": frame["list_title"], **(extra_context or {})}
+        )
+
+    def response_action(self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any) -> Any:
+        if all(map(ids.parse_id, request.POST.getlist(helpers.ACTION_CHECKBOX_NAME))):
+            return super().response_action(request, queryset, *args, **kwargs)
+        self.message_user(
+            request, gettext("The selection holds something that is not a job's id."), messages.ERROR
+        )
+        return None
+
+    def act_on_list(self, request: HttpRequest, verb: verbs.Verb) -> HttpResponse | None:
+        if self.action_form.base_fields["select_across"].clean(request.POST.get("select_across")):
+            selection = listing.select(self.console(request).connection.driver, request.GET, self.only_state)
+        else:
+            ticked = filter(None, map(ids.parse_id, request.POST.getlist(helpers.ACTION_CHECKBOX_NAME)))
+            selection = Selection(Query(self.only_state), list(ticked))
+        return Act(self, request, verb).on(selection)
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._job_page(request, object_id, request.POST.get("action"))
+
+    def delete_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        require(self.has_delete_permission(request))
+        return self._job_page(request, object_id, "delete")
+
+    def not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        message = gettext("There is no job “%s”. It may have been deleted or pruned.")
+        return self.missing(request, message % object_id[:100])
+
+    def _job_page(self, request: HttpRequest, object_id: str, action: str | None) -> HttpResponse:
+        if (object_id := unquote(object_id)) == MANY:
+            return self.to_list(request)
+        if (row := self.get_object(request, object_id)) is None:
+            return self.not_found(request, object_id)
+        if verb := next((each for each in self.offered if each.name == action), None):
+            question = Act(self, request, verb).on(Selection(Query(self.only_state), [row.id]))
+            return question or self._after(request, verb, row.id)
+        if request.method == "POST":
+            require(self.has_change_permission(request))
+            return reload(request)
+        return self.render(request, "job", row.name, self._describe(request, row.shown))
+
+    def _after(self, request: HttpRequest, verb: verbs.Verb, job_id: str) -> HttpResponse:
+        page = verb.permission != "delete" and self.console(request).url("job_change", job_id)
+        return HttpResponseRedirect(page) if page else self.to_list(request)
+
+    def _describe(self, request: HttpRequest, shown: Shown) -> dict[str, Any]:
+        console, job = self.console(request), shown.job
+        connection = console.connection
+        defaults = connection.refresh_defaults(connection.driver)
+        return {
+            "shown": shown,
+            "job": job,
+            "now": console.now,
+            "why": diagnosis.why(connection, connection.record(job)) if job.state in set(State) else "",
+            "max_attempts": job.max_attempts or defaults.max_attempts,
+            "timeline": timeline(shown),
+            "group": groups.summarize(connection.driver, job.group_id) if job.group_id else None,
+            "verbs": [
+                verb
+                for verb in self.offered
+                if job.state in verb.states and console.may[f"{verb.permission}_{self.opts.model_name}"]
+            ],
+            "is_live": job.state in UNFINISHED,
+        }
+
+
+class JobAdmin(JobPages):
+    offered = (verbs.RETRY, verbs.RUN_NOW, verbs.CANCEL, verbs.DELETE)
+    actions = ["retry_selected", "run_selected_now", "cancel_selected", "delete_selected"]
+    list_display = ["job", "status", "place", "tries", "when", "note"]
+    list_filter = [
+        listing.GroupFilter,
+        listing.ExceptionFilter,
+        listing.StateFilter,
+        listing.QueueFilter,
+        listing.TenantFilter,
+        listing.NameFilter,
+    ]
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("group/<str:group_id>/", self.group_view, "group"), *super().get_urls()]
+
+    @admin.action(description=_("Retry selected jobs"), permissions=["change"])
+    def retry_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self.act_on_list(request, verbs.RETRY)
+
+    @admin.action(description=_("Run selected jobs now"), permissions=["change"])
+    def run_selected_now(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self.act_on_list(request, verbs.RUN_NOW)
+
+    @admin.action(description=_("Cancel selected jobs"), permissions=["change"])
+    def cancel_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self.act_on_list(request, verbs.CANCEL)
+
+    @admin.action(description=_("Delete selected jobs"), permissions=["delete"])
+    def delete_selected(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        return self.act_on_list(request, verbs.DELETE)
+
+    def group_view(self, request: HttpRequest, group_id: str) -> HttpResponse:
+        console, parsed = self.console(request), ids.parse_id(group_id)
+        group = console.locate(lambda each: groups.summarize(each.driver, parsed)) if parsed else None
+        if group is None:
+            message = gettext("There is no batch or workflow “%s”. It may have been pruned.")
+            return self.missing(request, message % group_id[:100])
+        if request.method == "POST":
+            require(self.has_change_permission(request))
+            if request.POST.get("action") == "retry":
+                Act(self, request, verbs.RETRY).on(Selection(Query(State.FAILED, group_id=group.id)))
+            elif request.POST.get("action") == "cancel":
+                cancel = Act(self, request, verbs.CANCEL_REST)
+                return cancel.on(Selection(Query(group_id=group.id))) or reload(request)
+            return reload(request)
+        context = groups.describe(console, group)
+        return self.render(request, "group", context["kind"], context)

@@ -1,0 +1,129 @@
+"""Every queue at a glance, with what is wrong at the top."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from django_jobs import fleet, operations, validation
+from django_jobs.admin import charts
+from django_jobs.admin.base import ConsoleAdmin, reload, require
+from django_jobs.admin.console import Console
+from django_jobs.admin.display import read_for_list
+from django_jobs.drivers import Query, QueueSummary, Sample
+from django_jobs.states import State
+from django_jobs.templatetags.jobs_console import number
+
+COUNT_CAP = 100_000
+
+_LISTED = 5
+
+
+class Count(NamedTuple):
+    state: State
+    value: int
+    is_capped: bool
+
+    def __str__(self) -> str:
+        return number(self.value, self.is_capped)
+
+
+@dataclass(frozen=True, slots=True)
+class QueueRow:
+    name: str
+    counts: dict[str, Count]
+    age: int | None  # of the oldest due job
+    workers: int | None  # None if the driver cannot tell
+    is_paused: bool
+    sparkline: str
+
+    @property
+    def is_unserved(self) -> bool:
+        return self.age is not None and self.workers == 0 and not self.is_paused
+
+
+class QueueAdmin(ConsoleAdmin):
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if request.method == "POST":
+            return self._switch(request)
+        console = self.console(request)
+        driver, now = console.connection.driver, console.now
+        period_name = "day" if request.GET.get("period") == "day" else "hour"
+        period = charts.PERIODS[period_name]
+        samples = driver.statistics.since(period.start(now)) if driver.statistics else []
+        workers = fleet.live_workers(console.connection) if driver.presence else None
+        queues = _queues(console, samples, period, workers)
+        charted = request.GET.get("queue") or None
+        steps = charts.totals((each for each in samples if charted in (None, each.queue)), period, now)
+        totals = {state.value: _total(state, queues) for state in State}
+        context = {
+            "queues": queues,
+            "states": list(State),
+            "tiles": [totals[state] for state in (State.READY, State.RUNNING, State.SCHEDULED, State.FAILED)],
+            "last_step": period.steps - 2,
+            "oldest": max(
+                (each for each in queues if each.age is not None), key=lambda q: q.age or 0, default=None
+            ),
+            "workers": workers,
+            "slots": sum(each.details.processes * each.details.concurrency for each in workers or ()),
+            "stalled": [each for each in workers or () if each.details.stalled],
+            "charts": charts.charts(steps) if driver.statistics else [],
+            "period": period_name,
+            "charted": charted,
+            "store": str(driver),
+            "now": now,
+            "is_live": True,
+        }
+        if console.may.get("view_failedjob"):
+            context["causes"] = driver.failure_groups(_LISTED) if totals[State.FAILED].value else []
+        if console.may.get("view_job"):
+            context["running"] = read_for_list(driver, driver.find(Query(State.RUNNING), _LISTED))
+        return self.render(request, "overview", _("Overview"), context)
+
+    def _switch(self, request: HttpRequest) -> HttpResponse:
+        require(self.has_change_permission(request))
+        queue, alias = validation.queue(request.POST.get("queue", "")), self.console(request).alias
+        if request.POST.get("action") == "pause":
+            operations.pause(queue, connection=alias)
+            self.log(request, queue, queue, _("Paused"))
+            message = _("Paused the queue “%s”. Jobs that are running will finish.")
+            self.message_user(request, message % queue, messages.SUCCESS)
+        elif request.POST.get("action") == "resume":
+            operations.resume(queue, connection=alias)
+            self.log(request, queue, queue, _("Resumed"))
+            self.message_user(request, _("Resumed the queue “%s”.") % queue, messages.SUCCESS)
+        return reload(request)
+
+
+def _queues(
+    console: Console, samples: list[Sample], period: charts.Period, workers: list[fleet.LiveWorker] | None
+) -> list[QueueRow]:
+    summaries = {each.name: each for each in console.connection.driver.queues(COUNT_CAP)}
+    paused = fleet.paused_queues(console.connection)
+    history: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        history[sample.queue].append(sample)
+    named = {queue for worker in workers or () for queue in worker.details.queues or ()}
+    rows = []
+    for name in sorted({*summaries, *paused, *history, *named}):
+        summary = summaries.get(name) or QueueSummary(name, {}, None)
+        counts = {state: summary.counts.get(state, 0) for state in State}
+        rows.append(
+            QueueRow(
+                name,
+                {state.value: Count(state, value, value >= COUNT_CAP) for state, value in counts.items()},
+                None if summary.oldest_due_at is None else max(0, console.now - summary.oldest_due_at),
+                None if workers is None else sum(worker.serves(name) for worker in workers),
+                name in paused,
+                charts.sparkline(charts.totals(history[name], period, console.now)),
+            )
+        )
+    return rows
+
+
+def _total(state: State, queues: list[QueueRow]) -> Count:
+    counts = [queue.counts[state] for queue in queues]
+    return Count(state, sum(each.value for each in counts), any(each.is_capped for each in counts))

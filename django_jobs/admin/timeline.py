@@ -1,0 +1,77 @@
+"""What has happened to a job, oldest first: its attempts, and what operators did to it."""
+
+from dataclasses import dataclass
+
+from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.utils.translation import gettext as _
+
+from django_jobs import clock
+from django_jobs.admin.display import Shown
+from django_jobs.diagnosis import span
+from django_jobs.models import FailedJob, Job
+from django_jobs.states import State
+
+_MOST_CHANGES = 50
+
+
+@dataclass(slots=True)
+class Event:
+    at: int
+    kind: str  # the state whose colour it takes
+    title: str
+    by: str = ""
+    exception: str = ""
+    message: str = ""
+    traceback: str = ""
+    is_open: bool = False
+
+
+def timeline(shown: Shown) -> list[Event]:
+    failures = [
+        Event(
+            error["at"],
+            State.FAILED,
+            _("Attempt %s failed") % error["attempt"] if error["attempt"] else _("An attempt failed"),
+            error["worker"],
+            error["exception"],
+            error["message"],
+            error["traceback"],
+        )
+        for error in shown.errors
+    ]
+    if failures and shown.job.state != State.SUCCEEDED:
+        failures[-1].is_open = True
+    past = sorted([*failures, *_changes(shown.job.id), *_latest_run(shown)], key=lambda event: event.at)
+    return [Event(shown.job.created_at, State.WAITING, _("Dispatched")), *past, *_outlook(shown)]
+
+
+def _latest_run(shown: Shown) -> list[Event]:
+    job = shown.job
+    if job.started_at and job.state in (State.RUNNING, State.SUCCEEDED):
+        title = _("Attempt %s started") % job.attempts
+        return [Event(job.started_at, State.RUNNING, title, job.worker or "")]
+    return []
+
+
+def _outlook(shown: Shown) -> list[Event]:
+    job = shown.job
+    ended = job.finished_at or job.run_at
+    if job.state == State.SUCCEEDED:
+        return [Event(ended, job.state, _("Succeeded after %s") % span(ended - (job.started_at or ended)))]
+    if job.state == State.FAILED:
+        return [Event(ended, job.state, _("Failed for good"))]
+    if job.state == State.CANCELLED:
+        return [Event(ended, job.state, _("Cancelled"))]
+    if job.state in (State.SCHEDULED, State.READY, State.BLOCKED):
+        return [Event(job.run_at, job.state, _("Due"))]
+    return []
+
+
+def _changes(job_id: str) -> list[Event]:
+    kinds = ContentType.objects.get_for_models(Job, FailedJob, for_concrete_models=False).values()
+    entries = LogEntry.objects.filter(content_type__in=kinds, object_id=job_id).prefetch_related("user")
+    return [
+        Event(clock.to_epoch(each.action_time), State.READY, each.change_message, str(each.user))
+        for each in entries[:_MOST_CHANGES]
+    ]

@@ -1,0 +1,90 @@
+"""What an operator can do to jobs, and the words for it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.contrib.admin.models import CHANGE, DELETION
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
+
+from django_jobs import operations
+from django_jobs.states import UNFINISHED, State
+
+
+@dataclass(frozen=True, slots=True)
+class Verb:
+    name: str
+    apply: operations.Action
+    states: Collection[State]  # in which a job's page offers it
+    label: Any
+    logged: Any
+    done: Any
+    permission: str = "change"
+    flag: int = CHANGE
+    question: Any = None  # asked first, if it is destructive
+    consequence: Any = None
+
+
+RETRY = Verb(
+    "retry",
+    operations.retry_jobs,
+    [State.FAILED],
+    _("Retry"),
+    _("Retried"),
+    ngettext_lazy("Retried %(shown)s job.", "Retried %(shown)s jobs.", "count"),
+)
+RUN_NOW = Verb(
+    "run_now",
+    operations.run_jobs_now,
+    [State.SCHEDULED],
+    _("Run now"),
+    _("Made due now"),
+    ngettext_lazy("%(shown)s job is due now.", "%(shown)s jobs are due now.", "count"),
+)
+CANCEL = Verb(
+    "cancel",
+    operations.cancel_jobs,
+    UNFINISHED,
+    _("Cancel job"),
+    _("Cancelled"),
+    ngettext_lazy("Cancelled %(shown)s job.", "Cancelled %(shown)s jobs.", "count"),
+    question=ngettext_lazy("Cancel %(shown)s job?", "Cancel %(shown)s jobs?", "count"),
+    consequence=_(
+        "A running job is stopped by its worker. A cancelled job cannot be retried, "
+        "and jobs that need it to succeed are cancelled too."
+    ),
+)
+DELETE = Verb(
+    "delete",
+    operations.delete_jobs,
+    set(State) - {State.RUNNING},
+    _("Delete"),
+    _("Deleted"),
+    ngettext_lazy("Deleted %(shown)s job.", "Deleted %(shown)s jobs.", "count"),
+    permission="delete",
+    flag=DELETION,
+    question=ngettext_lazy("Delete %(shown)s job?", "Delete %(shown)s jobs?", "count"),
+    consequence=_(
+        "Arguments, results and errors are lost for good. An unfinished job is cancelled first, "
+        "and a running one stays until its worker has stopped it."
+    ),
+)
+FORGET = replace(
+    DELETE,
+    apply=operations.forget_jobs,
+    states=[State.FAILED],
+    label=_("Forget"),
+    logged=_("Forgotten"),
+    done=ngettext_lazy("Forgot %(shown)s failed job.", "Forgot %(shown)s failed jobs.", "count"),
+    question=ngettext_lazy("Forget %(shown)s failed job?", "Forget %(shown)s failed jobs?", "count"),
+    consequence=_("A forgotten job is deleted with its arguments and errors, and can never be retried."),
+)
+CANCEL_REST = replace(
+    CANCEL,
+    question=ngettext_lazy(
+        "Cancel %(shown)s job, unless it has ended?",
+        "Cancel those of %(shown)s jobs that have not ended?",
+        "count",
+    ),
+)

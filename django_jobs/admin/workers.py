@@ -1,0 +1,51 @@
+"""The live workers, what they are running, and asking one to stop."""
+
+from collections import defaultdict
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from django_jobs import fleet
+from django_jobs.admin.base import ConsoleAdmin, is_confirmed, reload, require
+from django_jobs.drivers import Query, StoredJob
+from django_jobs.states import State
+
+_MOST_RUNNING = 1000
+
+
+class WorkerAdmin(ConsoleAdmin):
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if request.method == "POST":
+            return self._stop(request)
+        console = self.console(request)
+        driver = console.connection.driver
+        running: dict[str, list[StoredJob]] = defaultdict(list)
+        if console.may.get("view_job"):
+            for job in driver.get(driver.find(Query(State.RUNNING), _MOST_RUNNING)[::-1], brief=True):
+                # A job is held by one of a worker's processes, which is named "{worker}.{n}".
+                running[(job.worker or "").rpartition(".")[0]].append(job)
+        rows = [
+            (worker, worker.details.processes * worker.details.concurrency, running[worker.id])
+            for worker in fleet.live_workers(console.connection)
+        ]
+        return self.render(
+            request, "workers", _("Workers"), {"rows": rows, "now": console.now, "is_live": True}
+        )
+
+    def _stop(self, request: HttpRequest) -> HttpResponse:
+        require(self.has_change_permission(request))
+        connection, worker = self.console(request).connection, request.POST.get("worker", "")
+        if worker not in {each.id for each in fleet.live_workers(connection)}:
+            return self.missing(request, _("That worker has already gone."))
+        if not is_confirmed(request):
+            consequence = _(
+                "It takes no more jobs, lets the running ones finish and exits, as on SIGTERM. "
+                "It cannot be started from here, though a process manager may start another."
+            )
+            return self.confirm(request, _("Stop the worker %s?") % worker, consequence)
+        fleet.stop_workers(connection, [worker])
+        self.log(request, worker, worker, _("Asked to stop"))
+        self.message_user(request, _("Asked the worker %s to stop.") % worker, messages.SUCCESS)
+        return reload(request)

@@ -1,0 +1,107 @@
+"""How the admin's pages write numbers, times and states. It loads in projects without the admin too."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.utils import formats, timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext, pgettext_lazy
+
+from django_jobs import clock, diagnosis
+from django_jobs.states import State
+
+register = template.Library()
+
+# In the order that a job passes through them.
+STATE_LABELS = {
+    State.WAITING: pgettext_lazy("job state", "Waiting"),
+    State.SCHEDULED: pgettext_lazy("job state", "Scheduled"),
+    State.BLOCKED: pgettext_lazy("job state", "Blocked"),
+    State.READY: pgettext_lazy("job state", "Ready"),
+    State.RUNNING: pgettext_lazy("job state", "Running"),
+    State.SUCCEEDED: pgettext_lazy("job state", "Succeeded"),
+    State.FAILED: pgettext_lazy("job state", "Failed"),
+    State.CANCELLED: pgettext_lazy("job state", "Cancelled"),
+}
+_BAR_ORDER = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.RUNNING)
+
+register.filter("span", diagnosis.span)
+
+
+@register.simple_tag(takes_context=True)
+def console_url(context: template.Context, page: str, /, *args: str, **params: object) -> str:
+    return str(context["console"].url(page, *args, **params))
+
+
+@register.filter
+def number(value: float, is_capped: bool = False) -> str:
+    return formats.number_format(value, force_grouping=True) + "+" * bool(is_capped)
+
+
+@register.filter
+def state_label(state: Any) -> str:
+    return str(STATE_LABELS.get(state, state))
+
+
+@register.filter
+def badge(state: str) -> str:
+    return format_html('<span class="jobs-badge is-{}">{}</span>', state, state_label(state))
+
+
+@register.filter
+def short_id(job_id: str) -> str:
+    """The end of it, since jobs of the same minute begin alike."""
+    return job_id[-8:]
+
+
+@register.filter
+def class_name(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+@register.filter
+def exact(when: int | datetime) -> str:
+    try:
+        return f"{timezone.localtime(clock.from_epoch(_epoch(when))):%Y-%m-%d %H:%M:%S %Z}"
+    except OverflowError:
+        return str(when)
+
+
+@register.filter
+def relative(when: int | datetime | None, now: int) -> str:
+    if not when:
+        return "\N{EN DASH}"
+    ahead = _epoch(when) - now
+    if abs(ahead) < 1000:
+        words = gettext("just now")
+    else:
+        words = (gettext("in %s") if ahead > 0 else gettext("%s ago")) % diagnosis.span(
+            int(ahead / 1000) * 1000
+        )
+    return format_html('<span class="jobs-time" title="{}">{}</span>', exact(when), words)
+
+
+@register.filter
+def state_bar(counts: Mapping[State, int]) -> str:
+    """Widths are attributes of an SVG, because a content security policy may forbid inline styles."""
+    total, parts, start = sum(counts.values()), [], 0.0
+    for state in _BAR_ORDER:
+        if counts.get(state):
+            width = 100 * counts[state] / total
+            # One failure among thousands must still be seen.
+            parts.append((state, f"{min(start, 99.6):.2f}", f"{max(width, 0.4):.2f}"))
+            start = min(start + max(width, 0.4), 100)
+    return format_html(
+        '<svg class="jobs-bar" role="img" aria-label="{}">{}</svg>',
+        ", ".join(f"{state_label(state)}: {number(count)}" for state, count in counts.items()),
+        format_html_join("", '<rect class="is-{}" x="{}%" width="{}%" height="100%"/>', parts),
+    )
+
+
+def _epoch(when: int | datetime) -> int:
+    if not isinstance(when, datetime):
+        return when
+    # `clock.like_django` makes a naive time in the default zone, whichever is active.
+    return clock.to_epoch(when if when.tzinfo else when.replace(tzinfo=timezone.get_default_timezone()))

@@ -68,19 +68,17 @@ def totals(samples: Iterable[Sample], period: Period, now: int) -> list[Sample]:
 
 
 def charts(steps: Sequence[Sample]) -> list[Chart]:
-    minutes = (steps[1].minute - steps[0].minute) // MINUTE
     runs, failed, retried = (
         sum(map(_runs, steps)),
         sum(s.failed for s in steps),
         sum(s.retried for s in steps),
     )
-    per = _("per minute") if minutes == 1 else _("per %d minutes") % minutes
     return [
         _chart(
             steps,
             _("Throughput"),
             number(runs - failed - retried),
-            _("succeeded, shown %s") % per,
+            _("succeeded; a bar is %s") % span(steps[1].minute - steps[0].minute),
             lambda step: {"succeeded": step.succeeded},
             lambda step: _("%s succeeded") % number(step.succeeded),
         ),
@@ -88,7 +86,7 @@ def charts(steps: Sequence[Sample]) -> list[Chart]:
             steps,
             _("Failures"),
             number(failed),
-            _("failed for good, %s retried") % number(retried),
+            _("failed for good (red), %s retried") % number(retried),
             lambda step: {"failed": step.failed, "blocked": step.retried},
             lambda step: (
                 _("%(failed)s failed, %(retried)s retried")

@@ -113,7 +113,8 @@ class JobList(ChangeList):
         self.multi_page = self.result_count > size
         self.show_admin_actions = bool(page)
         self.show_all = self.can_show_all = self.show_full_result_count = False
-        self.full_result_count = None
+        # Equal, so that the search box shows no count of its own, which would ignore the cap.
+        self.full_result_count = self.result_count
 
     def url_for_result(self, result: Any) -> str:
         return self.console.url(f"{self.opts.model_name}_change", result.pk)

@@ -13,7 +13,8 @@ from django_jobs.admin import charts
 from django_jobs.admin.base import ConsoleAdmin, reload, require
 from django_jobs.admin.console import Console
 from django_jobs.admin.display import read_for_list
-from django_jobs.drivers import Query, QueueSummary, Sample
+from django_jobs.admin.workers import running_jobs
+from django_jobs.drivers import QueueSummary, Sample
 from django_jobs.states import State
 from django_jobs.templatetags.jobs_console import number
 
@@ -80,7 +81,7 @@ class QueueAdmin(ConsoleAdmin):
         if console.may.get("view_failedjob"):
             context["causes"] = driver.failure_groups(_LISTED) if totals[State.FAILED].value else []
         if console.may.get("view_job"):
-            context["running"] = read_for_list(driver, driver.find(Query(State.RUNNING), _LISTED))
+            context["running"] = read_for_list(driver, [job.id for job in running_jobs(driver)[:_LISTED]])
         return self.render(request, "overview", _("Overview"), context)
 
     def _switch(self, request: HttpRequest) -> HttpResponse:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_jobs import fleet
 from django_jobs.admin.base import ConsoleAdmin, is_confirmed, reload, require
-from django_jobs.drivers import Query, StoredJob
+from django_jobs.drivers import Driver, Query, StoredJob
 from django_jobs.states import State
 
 _MOST_RUNNING = 1000
@@ -23,7 +23,7 @@ class WorkerAdmin(ConsoleAdmin):
         driver = console.connection.driver
         running: dict[str, list[StoredJob]] = defaultdict(list)
         if console.may.get("view_job"):
-            for job in driver.get(driver.find(Query(State.RUNNING), _MOST_RUNNING)[::-1], brief=True):
+            for job in running_jobs(driver):
                 # A job is held by one of a worker's processes, which is named "{worker}.{n}".
                 running[(job.worker or "").rpartition(".")[0]].append(job)
         rows = [
@@ -49,3 +49,9 @@ class WorkerAdmin(ConsoleAdmin):
         self.log(request, worker, worker, _("Asked to stop"))
         self.message_user(request, _("Asked the worker %s to stop.") % worker, messages.SUCCESS)
         return reload(request)
+
+
+def running_jobs(driver: Driver) -> list[StoredJob]:
+    """Those that have run longest come first."""
+    jobs = driver.get(driver.find(Query(State.RUNNING), _MOST_RUNNING), brief=True)
+    return sorted(jobs, key=lambda job: job.started_at or 0)

@@ -71,6 +71,7 @@ class Steps:
 
 
 STORABLE = (Fixed, Exponential, Steps)
+DEFAULT = Exponential(5, max_delay=3600, jitter=True)
 
 
 def read(value: object, what: str = "backoff") -> Policy:

@@ -195,7 +195,7 @@ KEYS: dict[str, tuple[object, _Reader]] = {
     "CONCURRENCY": (2, validation.whole_number),
     "MAX_ATTEMPTS": (3, validation.whole_number),
     "MAX_CRASHES": (3, validation.whole_number),
-    "BACKOFF": (backoff.Exponential(5, max_delay=3600, jitter=True), backoff.read),
+    "BACKOFF": (backoff.DEFAULT, backoff.read),
     "TIMEOUT": (None, _optional(clock.positive_seconds)),
     "LEASE": (60, clock.positive_seconds),
     "POLL_INTERVAL": (1, clock.positive_seconds),

@@ -29,13 +29,14 @@ def unpack(text: str) -> Payload:
                 f"The job's payload is in format {version}, and this release of django-runqueue reads up to "
                 f"format {VERSION}. Upgrade django-runqueue."
             )
-        if type(payload.setdefault("args", [])) is list and type(payload.setdefault("kwargs", {})) is dict:
+        args, kwargs = payload.setdefault("args", []), payload.setdefault("kwargs", {})
+        if type(args) is list and type(kwargs) is dict and type(payload.get("mask", args)) is list:
             return payload  # type: ignore[no-any-return]
     except NewerPayload:
         raise
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InvalidPayload(f"The job's payload is damaged: {error!r}") from None
-    raise InvalidPayload("The job's payload is damaged: its arguments are not a list and a dict.")
+    raise InvalidPayload("The job's payload is damaged: its args, kwargs or mask are of the wrong type.")
 
 
 def pack_value(value: object, limit: int, what: str) -> str:

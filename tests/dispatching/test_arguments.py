@@ -240,6 +240,12 @@ def test_reading_a_record_never_raises(store, text):
     assert not isinstance(record.result, Exception)
 
 
+@pytest.mark.parametrize("text", ["", "[]", '{"v":"1"}', '{"v":1,"kwargs":[]}', '{"v":1,"mask":5}'])
+def test_a_damaged_envelope_is_refused(text):
+    with pytest.raises(InvalidPayload, match="damaged"):
+        payloads.unpack(text)
+
+
 def test_a_payload_from_a_later_release_asks_for_an_upgrade():
     with pytest.raises(payloads.NewerPayload, match="Upgrade"):
         payloads.unpack('{"v":2}')
@@ -270,3 +276,8 @@ def test_secrets_are_scrubbed_from_text_in_each_spelling():
     payload = {"args": ["ada", {"keys": [secret, 123456]}], "kwargs": {}, "mask": [1]}
     text = f"ada {secret} {secret!r} {json.dumps(secret)} 123456"
     assert payloads.scrub(text, payload).replace(payloads.MASK, "#") == "ada # '#' \"#\" #"
+
+
+def test_a_date_made_under_freezegun_is_a_date():
+    frozen = type("FakeDatetime", (datetime,), {"__module__": "freezegun.api"})
+    assert exactly(round_trip(frozen(2026, 1, 1))) == exactly(datetime(2026, 1, 1))

@@ -204,6 +204,17 @@ def test_a_write_that_fails_after_commit_is_logged_and_signalled_and_later_hooks
     assert "the schedule 'report' could not be written" in about_schedule
 
 
+@on_sqlite
+def test_looking_for_a_job_never_stands_in_for_an_alias_that_rolled_back(store):
+    store.add_database("other")
+    as_in_a_test_case = transaction.atomic()
+    as_in_a_test_case._from_testcase = True
+    with as_in_a_test_case:
+        with transaction.atomic(), rolled_back("other"):
+            echo.dispatch()
+        assert (size(), size()) == (0, 0)
+
+
 def test_inside_a_test_case_looking_for_a_job_commits_it_once(db, django_capture_on_commit_callbacks):
     with receiving(signals.job_dispatched) as received, django_capture_on_commit_callbacks(execute=True):
         with rolled_back():

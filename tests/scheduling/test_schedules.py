@@ -24,7 +24,7 @@ from django_jobs import (
     timetable,
 )
 from django_jobs.connections import get_connection
-from django_jobs.exceptions import InvalidSchedule
+from django_jobs.exceptions import InvalidSchedule, StoreError
 from django_jobs.scheduler import Scheduler
 from tests.app.jobs.dispatching import deliver, echo
 from tests.dispatching.support import driver, finish, in_memory, on_sqlite, race, skip, stored
@@ -242,6 +242,15 @@ def test_saving_again_keeps_a_due_tick_unless_the_timing_changes(store):
 def test_racing_upserts_leave_one_schedule(store):
     race(5, lambda number: schedules.upsert("report", echo.prepare(number), cron="@yearly"))
     assert len(schedules.list()) == 1
+
+
+@pytest.mark.stores("mariadb")
+def test_an_upsert_from_a_stale_snapshot_raises_instead_of_spinning(store):
+    store.configure_database(OPTIONS={"isolation_level": "repeatable read"})
+    with pytest.raises(StoreError, match="changed by someone else"), transaction.atomic():
+        schedules.list()
+        race(1, lambda _: schedules.upsert("report", echo.prepare(), every=60))
+        schedules.upsert("report", echo.prepare(), every=30)
 
 
 def test_a_rollback_undoes_an_upsert_and_a_removal(store):

@@ -10,7 +10,7 @@ from django.core import checks
 from django_jobs import building, conf, options, registry, timetable
 from django_jobs.calls import Definition
 from django_jobs.connections import get_connection
-from django_jobs.exceptions import ConfigurationError, InvalidJob, JobsError
+from django_jobs.exceptions import ConfigurationError, JobsError
 from django_jobs.serialization import Encoder
 from django_jobs.wording import suggestion
 
@@ -102,10 +102,11 @@ def _wrong_schedules() -> Iterator[checks.CheckMessage]:
     problems = dict(timetable.problems)
     for key, each in timetable.declared.items():
         if each.connection in conf.aliases():
+            connection = get_connection(each.connection)
             try:
-                limit = get_connection(each.connection).settings.max_payload_bytes
-                building.encode_arguments(each.call, Encoder(limit))
-            except InvalidJob as error:
+                connection.configured_driver.require(connection.configured_driver.schedules, "schedules")
+                building.encode_arguments(each.call, Encoder(connection.settings.max_payload_bytes))
+            except JobsError as error:
                 problems[key] = str(error)
     for key, problem in problems.items():
         yield checks.Error(f"The schedule {key!r} will not fire. {problem}", id=WRONG_SCHEDULE)

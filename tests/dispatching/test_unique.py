@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 from django.db import transaction
 
@@ -99,6 +101,26 @@ def test_a_job_that_freed_its_key_recovers_beside_the_new_holder(store):
     finish()
     failed.retry(first.id)
     assert sync.dispatch().id == first.id
+
+
+@pytest.mark.stores("postgres", "mariadb")
+def test_in_atomic_mode_a_twin_cannot_start_until_the_duplicates_change_commits(store):
+    store.configure(DISPATCH="atomic")
+    sync = echo.using(unique=Unique("k", until="started"))
+    sync.dispatch()
+    [twin] = claim()
+
+    def start_and_read(_):
+        driver().release_key(twin)
+        return Customer.objects.count()
+
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.atomic():
+            Customer.objects.create()
+            assert sync.dispatch().duplicate
+            seen = pool.submit(race, 1, start_and_read)
+            assert not wait([seen], timeout=0.2).done
+        assert seen.result() == [1]
 
 
 @in_memory

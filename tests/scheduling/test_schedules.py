@@ -24,7 +24,7 @@ from django_jobs import (
     timetable,
 )
 from django_jobs.connections import get_connection
-from django_jobs.exceptions import InvalidSchedule, StoreError
+from django_jobs.exceptions import InvalidSchedule, StoreError, UnsupportedFeature
 from django_jobs.scheduler import Scheduler
 from tests.app.jobs.dispatching import deliver, echo
 from tests.dispatching.support import driver, finish, in_memory, on_sqlite, race, skip, stored
@@ -328,6 +328,16 @@ def test_wrong_schedules_at_start_up_fail_the_check_and_the_valid_one_fires(stor
         "twice",
     }
     assert stored() == ["report"]
+
+
+@in_memory
+def test_a_driver_without_schedules_says_so(store):
+    driver().schedules = None
+    schedule("report", echo.prepare(), every=60)
+    [error] = checks.run_checks(tags=["django_jobs"])
+    assert "does not support schedules" in error.msg
+    with pytest.raises(UnsupportedFeature):
+        schedules.upsert("other", echo.prepare(), every=60)
 
 
 @in_memory

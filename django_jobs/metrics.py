@@ -1,6 +1,7 @@
 """Prometheus metrics. Each scrape reads the store, so any one process reports for every worker."""
 
 from collections.abc import Callable, Iterator, Sequence
+from inspect import iscoroutinefunction
 from typing import Any
 
 from django.db import connections as databases
@@ -70,7 +71,7 @@ class JobsCollector:
 
 @method_decorator(never_cache, name="dispatch")
 class MetricsView(View):
-    """Answers 403 unless the request has `token` as its bearer token, or `allow(request)` is true."""
+    """Answers 403 unless the request has `token` as its bearer token, or `allow(request)` is True."""
 
     token: str | None = None
     allow: Callable[[HttpRequest], bool] | None = None
@@ -80,8 +81,10 @@ class MetricsView(View):
     def as_view(cls, **options: Any) -> Any:
         if not isinstance(options.get("token"), str | None):
             raise ConfigurationError("MetricsView's token must be text.")
-        if options.get("allow") is not None and not callable(options["allow"]):
-            raise ConfigurationError("MetricsView's allow must be a function of the request.")
+        if (allow := options.get("allow")) is not None and (
+            not callable(allow) or iscoroutinefunction(allow)
+        ):
+            raise ConfigurationError("MetricsView's allow must be a plain function of the request.")
         view: Any = super().as_view(**options)
         # A scraper cannot log in, and ATOMIC_REQUESTS would turn a database outage into a 500.
         view.login_required = False

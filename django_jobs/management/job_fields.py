@@ -25,6 +25,11 @@ def _backoff(value: object, what: str) -> object:
 
 
 def _unique(value: object, what: str) -> object:
+    # As a key, it would make every such job a duplicate of the first.
+    if isinstance(value, str) and value.strip().lower() in ("true", "false"):
+        raise InvalidJob(
+            f"{what} is the text {value!r}. Give a key, a bare --unique, or JSON's true or false."
+        )
     return value if isinstance(value, bool) else validation.key(value, what)
 
 

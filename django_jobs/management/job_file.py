@@ -47,6 +47,7 @@ class JobFile:
         self._at = 0
         self._is_read = False
         self._line_at = 1
+        self._dropped_columns = 0  # of the line that `_text` starts in
 
     def __iter__(self) -> Iterator[Any]:
         if self._peek() == "[":
@@ -79,7 +80,8 @@ class JobFile:
             if is_cut and not self._is_read:
                 raise too_long from None
             line = self.line + self._text.count("\n", self._at, error.pos)
-            where = f"column {error.colno}" if line == self.line else f"line {line}, column {error.colno}"
+            column = error.colno + (self._dropped_columns if error.lineno == 1 else 0)
+            where = f"column {column}" if line == self.line else f"line {line}, column {column}"
             raise InvalidJob(f"This is not valid JSON: {error.msg.removesuffix(' at')} at {where}.") from None
         if end - self._at > self._longest:
             raise too_long
@@ -99,6 +101,8 @@ class JobFile:
             if self._is_read or len(self._text) - self._at > self._longest:
                 self.line = self._line_at
                 return found[0] if found else ""
+            line_start = self._text.rfind("\n", 0, self._at) + 1
+            self._dropped_columns = self._at - line_start + (0 if line_start else self._dropped_columns)
             more = self._file.read(self._longest)
             self._text, self._at, self._is_read = self._text[self._at :] + more, 0, not more
 

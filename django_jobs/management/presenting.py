@@ -20,9 +20,16 @@ _MOST_BITS = 13_000
 
 
 def job_data(job: JobRecord) -> dict[str, Any]:
-    stored, payload = job._stored, _payload(job)
+    try:
+        return _job_data(job, _payload(job), load(job._stored.result, object))
+    except RecursionError:  # no release stores values this deep
+        return _job_data(job, {"args": [], "kwargs": {}}, None) | {"errors": []}
+
+
+def _job_data(job: JobRecord, payload: payloads.Payload, stored_result: object) -> dict[str, Any]:
+    stored = job._stored
     args, kwargs = payloads.arguments(payloads.masked(payload), strict=False, fetch=False)
-    result = decode(load(stored.result, object), strict=False, fetch=False)
+    result = decode(stored_result, strict=False, fetch=False)
 
     def scrub(text: str) -> str:
         return payloads.scrub(text, payload)

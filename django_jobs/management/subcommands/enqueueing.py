@@ -119,6 +119,8 @@ def _enqueue_file(given: Invocation, overrides: Options) -> None:
                 sent += len(handles)
                 duplicates += sum(bool(each.duplicate) for each in handles)
                 advance(len(handles))
+    if not total:
+        given.terminal.note("The file holds no jobs.")
     skipped = f" Skipped {counted(duplicates, 'duplicate')}." if duplicates else ""
     given.terminal.answer(
         {"enqueued": sent - duplicates, "duplicates": duplicates},

@@ -96,7 +96,8 @@ def print_job(given: Invocation, record: JobRecord) -> None:
     for error in job["errors"]:
         terminal.line()
         terminal.fields({f"Attempt {error['attempt']}": error["exception"], "At": error["at"]})
-        if error["message"].strip() not in error["traceback"]:
+        # A long message is stored with its middle cut out.
+        if error["message"].strip()[:200] not in error["traceback"]:
             terminal.block(error["message"])
         if error["traceback"]:
             terminal.block(error["traceback"])

@@ -1,0 +1,40 @@
+from django_jobs import Snooze, job
+from tests.support.ledger import current, record
+
+
+@job(name="cli-echo")
+def echo(value=None, note=""):
+    record("echoed", value=value)
+    return value
+
+
+@job(name="cli-login", sensitive=["password"], max_attempts=1)
+def login(user, password):
+    raise ValueError(f"{password} is wrong for {user}")
+
+
+@job(name="cli-flaky")
+def flaky():
+    record("tried")
+    raise OSError("no luck")
+
+
+@job(name="cli-held")
+def held():
+    record("holding")
+    current().wait("release")
+
+
+@job(name="cli-divide", unique=lambda number: 1 // number)
+def divide(number):
+    pass
+
+
+@job(name="traced-relay")
+async def relay(value):
+    await echo.adispatch(value)
+
+
+@job(name="traced-snooze")
+def snooze():
+    raise Snooze(3600)

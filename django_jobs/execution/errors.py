@@ -1,0 +1,68 @@
+"""The record of an attempt that went wrong, in text that every store accepts."""
+
+import traceback
+from types import TracebackType
+
+from django_jobs import clock, payloads
+from django_jobs.drivers import Outcome
+from django_jobs.execution.run import Run
+from django_jobs.records import readable_payload, stored_errors
+from django_jobs.serialization import dumps
+from django_jobs.wording import storable
+
+MAX_MESSAGE = 4000
+MAX_TRACEBACK = 20_000
+# Past either, the oldest errors go.
+MAX_ERRORS = 100
+MAX_BYTES = 500_000
+
+_MAX_CLASS_NAME = 200
+_ENGINE = ("django_jobs.execution.", "django_jobs.definition")
+
+
+def attach(run: Run, outcome: Outcome, error: BaseException) -> str:
+    """Add the error to those that the job has. Return a line that says what it was."""
+    payload = readable_payload(run.job)
+    name = class_name(error)
+    message = storable(payloads.scrub(_message(error), payload), MAX_MESSAGE)
+    entry = {
+        "attempt": run.job.attempts,
+        "exception": name,
+        "message": message,
+        "traceback": storable(payloads.scrub(_traceback(error), payload), MAX_TRACEBACK),
+        "at": clock.local_now(),
+        "worker": run.job.worker,
+    }
+    texts = [dumps(each) for each in [*stored_errors(run.job), entry][-MAX_ERRORS:]]
+    while len(texts) > 1 and sum(map(len, texts)) > MAX_BYTES:
+        del texts[0]
+    outcome.exception, outcome.errors = name, f"[{','.join(texts)}]"
+    return f"{name}: {message}" if message else name
+
+
+def class_name(error: BaseException) -> str:
+    kind = type(error)
+    name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+    return storable(name, _MAX_CLASS_NAME)
+
+
+def own_frames(error: BaseException) -> TracebackType | None:
+    """Its traceback from where the project's code begins."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith(_ENGINE):
+        frames = frames.tb_next
+    return frames
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except BaseException:
+        return "(its message cannot be shown)"
+
+
+def _traceback(error: BaseException) -> str:
+    try:
+        return "".join(traceback.format_exception(type(error), error, own_frames(error)))
+    except BaseException:
+        return "(its traceback cannot be shown)"

@@ -1,0 +1,117 @@
+"""Runs one job: `prepare`, then `execute` or `aexecute`. None of them raises, whatever the job does."""
+
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from django_jobs import carrying, payloads, registry
+from django_jobs.calls import Definition
+from django_jobs.exceptions import InvalidPayload, UnknownJob
+from django_jobs.execution import outcomes, pipeline
+from django_jobs.execution.run import Run, current_run
+from django_jobs.serialization import is_plain
+
+
+def prepare(run: Run) -> Definition | None:
+    """Read the payload and start the clock. None means that the run has its outcome already."""
+    run.started_at = time.monotonic()
+    try:
+        run.payload = payloads.unpack(run.job.payload)
+        definition = run.definition or registry.get(run.job.name)
+    except (payloads.NewerPayload, UnknownJob) as error:
+        outcomes.unknown(run, error)
+        return None
+    except Exception as error:
+        outcomes.unreadable(run, error)
+        return None
+    if timeout := timeout_of(run, run.payload):
+        run.timeout, run.deadline = timeout, run.started_at + timeout
+    return definition
+
+
+def timeout_of(run: Run, payload: payloads.Payload) -> float | None:
+    own = payload.get("timeout", run.definition and run.definition.options.get("timeout"))
+    return own if isinstance(own, int | float) and own > 0 else run.host.settings.timeout
+
+
+def execute(run: Run, definition: Definition) -> None:
+    """Call this in a context of the job's own."""
+    try:
+        try:
+            if carried := _enter(run):
+                with ExitStack() as stack:
+                    carrying.restore(stack, carried)
+                    result = _perform(run, definition)
+            else:
+                result = _perform(run, definition)
+        finally:
+            run.host.tidy_thread()
+    except BaseException as error:
+        outcomes.raised(run, error)
+    else:
+        outcomes.returned(run, result)
+
+
+def needs_thread(run: Run, definition: Definition) -> bool:
+    """Whether an async job has middleware or carriers that only `execute` can run."""
+    settings = run.host.settings
+    carriers = [carrier for carrier, _ in carrying.to_restore(settings, run.payload, run.job.tenant)]
+    return not (
+        all(getattr(carrier, "async_safe", False) for carrier in carriers)
+        and all(map(pipeline.async_form, settings.middleware + definition.middleware))
+    )
+
+
+async def aexecute(run: Run, definition: Definition) -> None:
+    try:
+        try:
+            with ExitStack() as stack:
+                carrying.restore(stack, _enter(run))
+                if is_plain(run.job.payload):
+                    _read_arguments(run)
+                else:
+                    await sync_to_async(_read_arguments)(run)
+                layers = run.host.settings.middleware + definition.middleware
+                result = _pack(run, await pipeline.acall(run, definition, layers))
+        finally:
+            await run.host.tidy_loop()
+    except BaseException as error:
+        # On a thread, where a backoff function or a log handler may query.
+        await sync_to_async(outcomes.raised)(run, error)
+    else:
+        outcomes.returned(run, result)
+
+
+def _enter(run: Run) -> carrying.Carried:
+    current_run.set(run)
+    if run.job.tenant is None and "context" not in run.payload:
+        return []
+    tenant = carrying.stored_tenant(run.payload, run.job.tenant)
+    carrying.inherited_tenant.set(tenant)
+    return carrying.to_restore(run.host.settings, run.payload, tenant)
+
+
+def _perform(run: Run, definition: Definition) -> str | Exception | None:
+    _read_arguments(run)
+    return _pack(run, pipeline.call(run, definition, run.host.settings.middleware + definition.middleware))
+
+
+def _read_arguments(run: Run) -> None:
+    """After the tenant is restored, since a model may be found only there."""
+    if is_plain(run.job.payload):
+        run.args, run.kwargs = run.payload["args"], run.payload["kwargs"]
+    else:
+        run.args, run.kwargs = payloads.arguments(run.payload)
+
+
+def _pack(run: Run, result: Any) -> str | Exception | None:
+    if result is None:
+        return None
+    try:
+        return payloads.pack_value(result, run.host.settings.max_payload_bytes, "the result")
+    except InvalidPayload as error:
+        return error
+    except Exception as error:
+        return InvalidPayload(f"Cannot store the result: {error!r}")

@@ -1,0 +1,59 @@
+"""What a run needs from the place that runs it. This one is the calling thread; a worker has its own."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import TypeVar
+
+from asgiref.sync import AsyncToSync
+
+from django_jobs.connections import Connection
+from django_jobs.drivers import Driver, Gate
+
+T = TypeVar("T")
+
+
+class Host:
+    def __init__(self, connection: Connection, worker: str) -> None:
+        self.connection = connection
+        self.settings = connection.settings
+        self.worker = worker
+        self.is_stopping = False
+
+    def ask(self, call: Callable[[Driver], T]) -> T:
+        """Make a store call for a running job, from a thread or from an event loop."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            # Django refuses queries on a thread that runs a loop.
+            return self.blocking_executor().submit(lambda: call(self.driver())).result()
+        return call(self.driver())
+
+    def driver(self) -> Driver:
+        return self.connection.driver
+
+    def blocking_executor(self) -> Executor:
+        executor: Executor = AsyncToSync.executors.current
+        return executor
+
+    def insist(self, call: Callable[[Driver], T]) -> T:
+        """Like `ask`, for a call that is safe to repeat. A worker repeats it through an outage."""
+        return self.ask(call)
+
+    def window(self, seconds: float) -> float:
+        """How long a rate limit's slot is held."""
+        return seconds
+
+    def was_just_refused(self, gate: Gate) -> bool:
+        return False
+
+    def note_refusal(self, gate: Gate) -> None:
+        pass
+
+    def tidy_thread(self) -> None:
+        """Called on a job's thread when its code has ended. Raises if the job left something unfinished."""
+
+    async def tidy_loop(self) -> None:
+        """The same for a job that had no thread."""

@@ -1,0 +1,83 @@
+"""`job.locks` and `job.counters`: shared by every worker of a connection."""
+
+from django_jobs import clock, validation
+from django_jobs.clock import Duration
+from django_jobs.drivers import Driver, Gate
+from django_jobs.drivers.limits import Limits
+from django_jobs.exceptions import Snooze
+from django_jobs.execution.run import Run
+
+
+class Throttled(Snooze):
+    """Parks the job at a gate, until that has room."""
+
+    def __init__(self, gate: Gate) -> None:
+        super().__init__(0)
+        self.gate = gate
+
+
+def pass_gate(run: Run, gate: Gate, ttl: float | None, bound: bool) -> None:
+    """Take a slot, or raise `Throttled`."""
+    host = run.host
+    # Parking a job at a gate that has room wakes it at once, and then it asks for itself.
+    if run.job.gate == gate.key or not host.was_just_refused(gate):
+        if _acquire(run, gate, ttl, bound):
+            return
+        host.note_refusal(gate)
+    raise Throttled(gate)
+
+
+class Locks:
+    """A lock has up to `limit` holders. It is held until it is released, `ttl` passes, or the run ends."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def acquire(self, name: str, limit: int = 1, ttl: Duration | None = None) -> bool:
+        """Take the lock if it has room. It never waits."""
+        return _acquire(self._run, _lock(name, limit), _ttl(ttl), bound=True)
+
+    def require(self, name: str, limit: int = 1, ttl: Duration | None = None) -> None:
+        """Take the lock, or end this run and start again when it has room, at no cost in attempts."""
+        pass_gate(self._run, _lock(name, limit), _ttl(ttl), bound=True)
+
+    def release(self, name: str) -> None:
+        key = _lock(name, 1).key
+        self._run.host.insist(lambda driver: _limits(driver).release(self._run.job, key))
+
+
+class Counters:
+    def __init__(self, run: Run) -> None:
+        self._host = run.host
+
+    def increment(self, name: str, by: int = 1, ttl: Duration | None = None) -> int:
+        """Add to a counter and return its new value. `ttl` counts from the first increment."""
+        key, seconds = validation.key(name, "A counter's name"), _ttl(ttl)
+        validation.whole_number(by, "by", -validation.MAX_COUNT, validation.MAX_COUNT - 1)
+        millis = None if seconds is None else clock.millis(seconds)
+        return self._host.ask(lambda driver: _limits(driver).increment(key, by, millis))
+
+    def get(self, name: str) -> int:
+        key = validation.key(name, "A counter's name")
+        return self._host.insist(lambda driver: _limits(driver).counter(key))
+
+    def reset(self, name: str) -> None:
+        key = validation.key(name, "A counter's name")
+        self._host.insist(lambda driver: _limits(driver).reset(key))
+
+
+def _acquire(run: Run, gate: Gate, ttl: float | None, bound: bool) -> bool:
+    millis = None if ttl is None else clock.millis(ttl)
+    return run.host.insist(lambda driver: _limits(driver).acquire(run.job, gate, millis, bound))
+
+
+def _lock(name: str, limit: int) -> Gate:
+    return Gate("lock:" + validation.key(name, "A lock's name"), validation.whole_number(limit, "limit"))
+
+
+def _ttl(ttl: Duration | None) -> float | None:
+    return None if ttl is None else clock.positive_seconds(ttl, "ttl")
+
+
+def _limits(driver: Driver) -> Limits:
+    return driver.require(driver.limits, "limits, locks and counters")

@@ -1,0 +1,103 @@
+"""One claim of one job, from the moment it is claimed to its outcome."""
+
+import math
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+from django_jobs import events, registry
+from django_jobs.calls import Definition
+from django_jobs.drivers import Outcome, StoredJob
+from django_jobs.exceptions import JobStopped
+from django_jobs.execution.checkpoint import Checkpoint
+from django_jobs.execution.host import Host
+from django_jobs.payloads import Payload
+from django_jobs.serialization import dumps
+
+
+class Stop(IntEnum):
+    SHUTDOWN = 1
+    TIMEOUT = 2
+    CANCEL = 3
+    LOST = 4
+
+
+_WHY = {
+    Stop.SHUTDOWN: "Its worker is shutting down.",
+    Stop.TIMEOUT: "Its time is up.",
+    Stop.CANCEL: "It was cancelled.",
+    Stop.LOST: "Its lease was lost, and another worker may be running it.",
+}
+
+
+class Run:
+    # Defaults live on the class, because most runs never change them. Times are monotonic.
+    payload: Payload
+    args: list[Any]
+    kwargs: dict[str, Any]
+    timeout: float | None = None
+    started_at = 0.0
+    deadline = math.inf
+    duration = 0.0
+    asked: Stop | None = None  # to stop, by what the store says
+    asked_at = math.inf
+    interrupt: Callable[[], object] | None = None  # cancels its coroutine, from any thread
+    progress: tuple[float, float | None, str] | None = None
+    saved_progress: object = None
+    has_unsaved_checkpoint = False
+    thread: int | None = None
+    outcome: Outcome
+    error: BaseException | None = None
+
+    def __init__(self, host: Host, job: StoredJob, claimed_at: float = 0) -> None:
+        self.host = host
+        self.job = job
+        self.claimed_at = claimed_at
+        try:
+            self.definition: Definition | None = registry.find(job.name)
+        except Exception:
+            events.logger.exception("Looking up %r raised.", job.name, extra=events.log_fields(job))
+            self.definition = None
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint.load(self.job.checkpoint)
+
+    @cached_property
+    def names_used(self) -> dict[str, int]:
+        """How often this run has come to each step and each loop."""
+        return {}
+
+    @property
+    def max_attempts(self) -> int:
+        return self.job.max_attempts or self.host.connection.defaults.max_attempts
+
+    @property
+    def stop_reason(self) -> Stop | None:
+        if self.asked:
+            return self.asked
+        if time.monotonic() >= self.deadline:
+            return Stop.TIMEOUT
+        return Stop.SHUTDOWN if self.host.is_stopping else None
+
+    def raise_if_stopped(self) -> None:
+        if reason := self.stop_reason:
+            raise JobStopped(_WHY[reason])
+
+    def ask_to_stop(self, reason: Stop) -> None:
+        if self.asked is None:
+            self.asked = reason
+            if reason is Stop.CANCEL:
+                self.asked_at = time.monotonic()
+                if interrupt := self.interrupt:
+                    interrupt()
+
+    def dump_progress(self) -> str | None:
+        progress = self.progress
+        return dumps(dict(zip(("done", "total", "message"), progress, strict=True))) if progress else None
+
+
+current_run: ContextVar[Run] = ContextVar("django_jobs.run")

@@ -1,0 +1,115 @@
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.core.management import call_command
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error, connections
+
+from django_jobs import checks, events, timetable, validation
+from django_jobs.connections import get_connection
+from django_jobs.exceptions import JobsError
+from django_jobs.worker import console as consoles
+from django_jobs.worker import reloading, serving, spawning, startup
+from django_jobs.worker.child import Child
+from django_jobs.worker.options import MAX_CONCURRENCY, MAX_PROCESSES, WorkerOptions
+
+
+class Command(BaseCommand):
+    help = "Run jobs until stopped. Example: manage.py runqueue --queue emails,default --concurrency 8"
+    # `handle` runs them, once for a worker and not again in each of its processes.
+    requires_system_checks: list[str] = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("--queue", "--queues", action="append", metavar="A,B", help="The queues to serve. Default: all.")
+        add("--concurrency", "--workers", type=_number(), metavar="N", help="Jobs at a time in each process.")
+        add(
+            "--processes", type=_number(), default=1, metavar="N", help="Processes that run jobs. Default: 1."
+        )
+        add("--connection", default="default", metavar="ALIAS", help="An entry of the JOBS setting.")
+        add("--burst", action="store_true", help="Exit once nothing is due or running.")
+        add("--prefetch", type=_number(0), metavar="N", help="The most jobs to claim ahead; 0 for none.")
+        add("--max-jobs", type=_number(), metavar="N", help="Replace a process after this many jobs.")
+        add("--max-memory", type=_number(), metavar="MB", help="Replace a process that grows past this.")
+        add("--migrate", action="store_true", help="Apply django_jobs' migrations first.")
+        add("--reload", action="store_true", help="Restart when code changes. For development.")
+        add("--skip-checks", action="store_true", help="Skip system checks.")
+
+    def handle(self, *args: Any, **given: Any) -> None:
+        try:
+            orders = spawning.take_orders()
+            if orders is None:
+                self._check(given)
+            options = WorkerOptions(**orders["options"]) if orders else _read_options(given)
+            console = consoles.Console(self.stdout, options.verbosity, self.style)
+            with consoles.logging_to_stderr_unless_configured(options.verbosity):
+                if orders and "board" in orders:
+                    Child(orders["worker"], options, orders["board"], console).run()
+                elif orders:
+                    self._check(given)
+                    serving.serve(options, console, is_supervised=True)
+                else:
+                    self._start(options, console, given)
+        except JobsError as error:
+            raise CommandError(str(error)) from error
+
+    def _check(self, given: dict[str, Any]) -> None:
+        if given["skip_checks"]:
+            return
+        silenced = settings.SILENCED_SYSTEM_CHECKS
+        settings.SILENCED_SYSTEM_CHECKS = [*silenced, checks.WRONG_SCHEDULE]
+        try:
+            self.check(databases=[])
+        finally:
+            settings.SILENCED_SYSTEM_CHECKS = silenced
+
+    def _start(self, options: WorkerOptions, console: consoles.Console, given: dict[str, Any]) -> None:
+        if given["migrate"]:
+            self._migrate(options)
+        startup.verify(options)
+        for key, problem in timetable.problems.items():
+            events.logger.error("The schedule %r will not fire. %s", key, problem)
+        is_supervised = serving.can_supervise(options)
+        if is_supervised:
+            connections.close_all()
+        if not given["reload"]:
+            serving.serve(options, console, is_supervised)
+        elif is_supervised and not options.burst:
+            reloading.run_with_reloader(options, console)
+        else:
+            raise CommandError("--reload needs a worker that can start processes, and no --burst.")
+
+    def _migrate(self, options: WorkerOptions) -> None:
+        if alias := get_connection(options.connection).configured_driver.database:
+            try:
+                call_command(
+                    "migrate", "django_jobs", database=alias, verbosity=options.verbosity, stdout=self.stdout
+                )
+            except Error as error:
+                raise CommandError(
+                    f"Cannot migrate database {alias!r}: {' '.join(str(error).split())}"
+                ) from error
+
+
+def _read_options(given: dict[str, Any]) -> WorkerOptions:
+    alias = given["connection"].strip()
+    concurrency = given["concurrency"] or get_connection(alias).settings.concurrency
+    return WorkerOptions(
+        alias,
+        validation.queues(given["queue"]),
+        validation.whole_number(concurrency, "--concurrency", most=MAX_CONCURRENCY),
+        validation.whole_number(given["processes"], "--processes", most=MAX_PROCESSES),
+        **{name: given[name] for name in ("burst", "prefetch", "max_jobs", "max_memory", "verbosity")},
+    )
+
+
+def _number(least: int = 1) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        try:
+            return validation.whole_number(int(text), "It", least)
+        except ValueError:
+            raise ArgumentTypeError(f"takes a whole number of at least {least}, not {text!r}") from None
+
+    return read

@@ -1,0 +1,1 @@
+"""Processes, threads and timing. docs/architecture.md shows how the parts fit."""

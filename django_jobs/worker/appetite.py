@@ -1,0 +1,35 @@
+"""How many jobs to claim beyond the free slots: those that recent job times say will start very soon."""
+
+from collections.abc import Sequence
+
+from django_jobs.execution.run import Run
+
+HORIZON = 0.05
+MOST = 1000
+_MOST_BYTES = 16_000_000
+_GROWTH = 4
+# The share of an average that the latest jobs make up, if there are enough of them.
+_WEIGHT = 0.5
+
+
+class Appetite:
+    def __init__(self, concurrency: int, prefetch: int | None) -> None:
+        self.ahead = 0
+        self._concurrency = concurrency
+        self._most = MOST if prefetch is None else prefetch
+        self._seconds = 0.0
+
+    def observe(self, runs: Sequence[Run]) -> None:
+        ran = [run for run in runs if run.started_at]
+        if len(ran) < len(runs):
+            self.reset()
+        elif ran:
+            latest = sum(run.duration for run in ran) / len(ran)
+            self._seconds += (latest - self._seconds) * (_WEIGHT if self._seconds else 1)
+            by_time = self._concurrency * HORIZON / max(self._seconds, 1e-6)
+            by_size = _MOST_BYTES * len(ran) / (sum(len(run.job.payload) for run in ran) or 1)
+            self.ahead = int(min(self._most, by_time, by_size, max(self.ahead, _GROWTH * len(ran))))
+
+    def reset(self) -> None:
+        """The next jobs may be nothing like the last."""
+        self.ahead = 0

@@ -1,0 +1,109 @@
+"""Memory that a child shares with its supervisor.
+
+It says which jobs have started and by when they must end, at no cost in system calls, and it can still be
+read when the child is frozen or dead. Times are `time.monotonic()`, which is the same in every process.
+"""
+
+import ctypes
+import json
+import math
+import mmap
+import os
+import struct
+import tempfile
+from enum import IntEnum
+from typing import NamedTuple
+
+from django_jobs.execution.run import Run
+
+# How long a job has to stop by itself after a timeout or a cancellation.
+GRACE = 2.0
+
+_SLOT = struct.Struct("=?36sd")
+_STACKS_BYTES = 32_768
+_COUNTED = ("succeeded", "retried", "failed", "cancelled")
+
+
+class Phase(IntEnum):
+    STARTING = 0
+    WORKING = 1
+    DRAINING = 2
+
+
+class Exit(IntEnum):
+    """Why a child ended. Its exit code cannot say, since a job may exit with any."""
+
+    CRASH = 0
+    REPLACE = 1
+    BURST_DONE = 2
+
+
+class Totals(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in _COUNTED]
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*(getattr(self, name) + getattr(other, name) for name in _COUNTED))
+
+
+class Header(ctypes.Structure):
+    _fields_ = [
+        ("phase", ctypes.c_int64),
+        ("exit", ctypes.c_int64),
+        ("child_pulse", ctypes.c_double),
+        ("supervisor_pulse", ctypes.c_double),
+        ("reached_store_at", ctypes.c_double),
+        ("totals", Totals),
+        ("stacks", ctypes.c_char * _STACKS_BYTES),
+    ]
+
+
+class Started(NamedTuple):
+    id: str
+    deadline: float
+
+
+class Board:
+    def __init__(self, slots: int, descriptor: int = -1) -> None:
+        """Without a descriptor it is private to this process."""
+        self._memory = mmap.mmap(descriptor, size_of(slots))
+        self._slots = slots
+        self.header = Header.from_buffer(self._memory, slots * _SLOT.size)
+
+    def start(self, slot: int, run: Run) -> None:
+        _SLOT.pack_into(self._memory, slot * _SLOT.size, True, run.job.id.encode(), run.deadline)
+
+    def clear(self, slot: int) -> None:
+        self._memory[slot * _SLOT.size] = 0
+
+    def started(self) -> list[Started]:
+        slots = _SLOT.iter_unpack(self._memory[: self._slots * _SLOT.size])
+        # A slot that is being written shows zeros.
+        return [Started(id.decode(), deadline or math.inf) for is_busy, id, deadline in slots if is_busy]
+
+    def write_stacks(self, stacks: dict[str, str]) -> None:
+        """Where the jobs that will not stop are, by id; as many as fit."""
+        kept = dict(stacks)
+        while len(text := json.dumps(kept).encode()) >= _STACKS_BYTES:
+            kept.popitem()
+        self.header.stacks = text
+
+    def read_stacks(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self.header.stacks))
+        except ValueError:
+            return {}
+
+
+def size_of(slots: int) -> int:
+    return slots * _SLOT.size + ctypes.sizeof(Header)
+
+
+def open_shared(slots: int) -> int:
+    """A descriptor for a board, which the caller closes."""
+    if hasattr(os, "memfd_create"):  # needs no writable folder, which a container may lack
+        descriptor = os.memfd_create("django-jobs")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size_of(slots))
+    return descriptor

@@ -11,7 +11,9 @@ VARIABLE = "TEST_SETTINGS"
 def environment(settings: dict[str, Any]) -> dict[str, str]:
     """The variables under which tests/settings.py takes these values."""
     encoded = base64.b64encode(pickle.dumps(settings)).decode()
-    return {**os.environ, "DJANGO_SETTINGS_MODULE": "tests.settings", VARIABLE: encoded}
+    # Without cached bytecode, each of the many processes would compile the package again.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return {**inherited, "DJANGO_SETTINGS_MODULE": "tests.settings", VARIABLE: encoded}
 
 
 def load() -> dict[str, Any]:

@@ -180,7 +180,7 @@ def test_settings_py_can_import_the_package_and_name_the_tables(tmp_path):
     (tmp_path / "project.py").write_text(
         "from django_jobs import Exponential\n"
         "INSTALLED_APPS = ['django_jobs']\n"
-        "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': ':memory:'}}\n"
+        "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'shop.sqlite3'}}\n"
         "JOBS = {'default': {'BACKOFF': Exponential(1)}}\n"
         "JOBS_TABLE_PREFIX = 'Shop_'\n"
     )
@@ -191,13 +191,15 @@ def test_settings_py_can_import_the_package_and_name_the_tables(tmp_path):
         "import django_jobs\n"
         "call_command('migrate', verbosity=0, skip_checks=False)\n"
         "call_command('makemigrations', check=True, dry_run=True, verbosity=0)\n"
-        "django_jobs.job(lambda: 1, name='one').using(unique=True).dispatch()\n"
-        "print(Job.objects.get().name, django_jobs.size())\n"
+        "handle = django_jobs.job(lambda: 1, name='one').using(unique=True).dispatch()\n"
+        "with django_jobs.Worker(): print(Job.objects.get().name, handle.wait(60).result)\n"
         "print(*{name[:5] for name in django.db.connection.introspection.table_names()} - {'djang'})\n"
     )
     path = os.pathsep.join(map(str, [tmp_path, ROOT]))
     env = os.environ | {"DJANGO_SETTINGS_MODULE": "project", "PYTHONPATH": path}
-    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
     assert (done.stdout, done.stderr) == ("one 1\nShop_\n", "")
 
 

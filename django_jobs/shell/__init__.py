@@ -4,6 +4,7 @@ import inspect
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ParamSpec
@@ -15,6 +16,7 @@ from django_jobs import conf, registry
 from django_jobs.calls import Definition
 from django_jobs.definition import Dispatcher
 from django_jobs.exceptions import ConfigurationError, Fail, InvalidPayload, JobsError, JobStopped
+from django_jobs.execution.running import Stop, current_job
 from django_jobs.shell import process_group
 from django_jobs.wording import refuse_unknown
 
@@ -26,6 +28,8 @@ P = ParamSpec("P")
 _LONGEST = 100_000
 _NOT_ALLOWED = "Shell and management-command jobs need JOBS_ALLOW_SHELL = True in the settings"
 _ENDED_BY_PLATFORM = (-signal.SIGTERM, -signal.SIGINT, 128 + signal.SIGTERM, 128 + signal.SIGINT)
+# The command may get that signal a moment before the worker does.
+_SIGNAL_LAG = 0.5
 
 _definitions: dict[str, Definition] = {}
 
@@ -87,8 +91,11 @@ def _shell_argv(command: str | Sequence[str | int]) -> list[str]:
 
 def _manage_argv(name: str, *args: str | int) -> list[str]:
     refuse_unknown(_words([name]), sorted(get_commands()), "the management commands", InvalidPayload)
+    # A project's manage.py may do more than name the settings.
+    main = getattr(sys.modules["__main__"], "__file__", None) or ""
     # Without -P, a file in the working directory could shadow a module.
-    return [sys.executable, "-u", "-P", "-m", "django", *_words([name, *args])]
+    launcher = [main] if os.path.basename(main) == "manage.py" else ["-P", "-m", "django"]
+    return [sys.executable, "-u", *launcher, *_words([name, *args])]
 
 
 def _words(given: Sequence[object]) -> list[str]:
@@ -121,12 +128,12 @@ def _run_manage(name: str, *args: str | int) -> dict[str, Any]:
 
 
 def _run(argv: Sequence[str], env: Mapping[str, str] | None) -> dict[str, Any]:
-    from django_jobs.execution.running import Stop, current_job
-
     job = current_job()
     ending = process_group.run(argv, env, must_stop=lambda: job.stop_reason not in (None, Stop.SHUTDOWN))
     # A platform that shuts down by signalling every process should cost the job no attempt.
     if ending.was_stopped or ending.code in _ENDED_BY_PLATFORM:
+        if not job.should_stop:
+            time.sleep(_SIGNAL_LAG)
         try:
             job.raise_if_stopped()
         except JobStopped as stopped:

@@ -1,6 +1,9 @@
 """`worker`."""
 
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from django.core.management import call_command
 
@@ -27,14 +30,15 @@ _NONE = "No worker is running."
 def start(given: Invocation) -> None:
     terminal, count = given.terminal, typed.whole_number(given["count"], "--count", 1)
     passed = ("queue", "burst", "verbosity", "skip_checks", "no_color", "force_color")
-    call_command(
-        "runqueue",
-        processes=count,
-        connection=given.alias,
-        stdout=(terminal.stderr if terminal.wants_json else terminal.stdout)._out,
-        stderr=terminal.stderr._out,
-        **{name: given[name] for name in passed},
-    )
+    with _stdout_to_stderr() if terminal.wants_json and given.is_typed else nullcontext():
+        call_command(
+            "runqueue",
+            processes=count,
+            connection=given.alias,
+            stdout=(terminal.stderr if terminal.wants_json else terminal.stdout)._out,
+            stderr=terminal.stderr._out,
+            **{name: given[name] for name in passed},
+        )
     if terminal.wants_json:
         terminal.json({"processes": count, "stopped": True})
 
@@ -91,3 +95,17 @@ def print_workers(terminal: Terminal, workers: Sequence[LiveWorker]) -> None:
 
 def _live_ids(given: Invocation) -> list[str]:
     return [each.id for each in fleet.live_workers(given.connection)]
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """By descriptor, since that is what the worker's processes and their jobs write to."""
+    stdout = sys.stdout.fileno()
+    original = os.dup(stdout)
+    os.dup2(sys.stderr.fileno(), stdout)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, stdout)
+        os.close(original)

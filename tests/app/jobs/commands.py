@@ -1,10 +1,10 @@
-from django_jobs import Snooze, job
+from django_jobs import Snooze, current_job, job
+from tests.support import wait_until
 from tests.support.ledger import current, record
 
 
 @job(name="cli-echo")
 def echo(value=None, note=""):
-    record("echoed", value=value)
     return value
 
 
@@ -15,7 +15,6 @@ def login(user, password):
 
 @job(name="cli-flaky")
 def flaky():
-    record("tried")
     raise OSError("no luck")
 
 
@@ -23,6 +22,13 @@ def flaky():
 def held():
     record("holding")
     current().wait("release")
+
+
+@job(name="cli-sentry")
+def sentry():
+    record("on guard")
+    wait_until(lambda: current_job().should_stop, 60)
+    record("told to stop")
 
 
 @job(name="cli-divide", unique=lambda number: 1 // number)

@@ -1,0 +1,118 @@
+import importlib
+import socket
+import sys
+
+import pytest
+from django.test import RequestFactory
+from django.urls import path
+from prometheus_client import CollectorRegistry
+from prometheus_client.parser import text_string_to_metric_families
+
+from django_jobs import clock, pause
+from django_jobs.drivers.statistics import Sample
+from django_jobs.exceptions import ConfigurationError
+from django_jobs.health import MINUTE
+from django_jobs.metrics import JobsCollector, MetricsView
+from tests.app.jobs.commands import echo
+from tests.commands.running import announce, driver, one_store
+
+urlpatterns = [path("metrics", MetricsView.as_view(token="secret"))]
+
+
+@pytest.fixture
+def scrape(client, settings):
+    settings.ROOT_URLCONF = __name__
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
+
+    def scrape():
+        response = client.get("/metrics", headers={"Authorization": "Bearer secret"})
+        assert response.status_code == 200 and "no-store" in response["Cache-Control"]
+        return {
+            (
+                each.name.removeprefix("django_jobs_"),
+                *(each.labels[n] for n in sorted(each.labels)),
+            ): each.value
+            for family in text_string_to_metric_families(response.content.decode())
+            for each in family.samples
+        }
+
+    return scrape
+
+
+def test_a_scrape_reports_queues_workers_and_recent_runs(store, scrape, monkeypatch):
+    odd = 'm"a\\il'
+    echo.using(queue=odd).dispatch()
+    pause(odd)
+    monkeypatch.setattr(clock, "offset", 10 * MINUTE)
+    announce(queues=["default"])
+    minute = driver().now() // MINUTE * MINUTE
+    recent = Sample(minute - 2 * MINUTE, odd, succeeded=570, failed=30, waited=300_000)
+    driver().statistics.add([recent, Sample(minute - 9 * MINUTE, odd, failed=999)])
+
+    found = scrape()
+    assert found["oldest_due_age_seconds", "default", odd] >= 600
+    expected = {
+        ("up", "default"): 1,
+        ("jobs", "default", odd, "ready"): 1,
+        ("jobs", "default", "default", "failed"): 0,
+        ("oldest_due_age_seconds", "default", "default"): 0,
+        ("queue_paused", "default", odd): 1,
+        ("queue_workers", "default", odd): 0,
+        ("queue_workers", "default", "default"): 1,
+        ("workers", "default"): 1,
+        ("slots", "default"): 6,
+        ("busy_slots", "default"): 1,
+        ("runs_per_second", "default", "succeeded", odd): 1.9,
+        ("runs_per_second", "default", "failed", odd): 0.1,
+        ("mean_wait_seconds", "default", odd): 0.5,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+
+
+@pytest.mark.stores("postgres")
+def test_a_store_that_is_down_is_a_reading_and_hides_no_other(store, scrape):
+    store.add_connection("other", DRIVER="memory")
+    store.configure_database(ATOMIC_REQUESTS=True)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        store.route(closed.getsockname()[1], here=True)
+        found = scrape()
+    assert {key: value for key, value in found.items() if key[1] == "default"} == {("up", "default"): 0}
+    assert found["up", "other"] == 1
+
+
+@one_store
+def test_the_view_is_closed_unless_it_is_opened(store):
+    def status(authorization="", **options):
+        request = RequestFactory().get("/", headers={"Authorization": authorization})
+        return MetricsView.as_view(**options)(request).status_code
+
+    async def never_awaited(request):
+        return False
+
+    assert status() == status("Bearer secret") == status("Bearer None", token=None) == 403
+    assert status("Bearer ", token="") == status("Bearer ", token=" ") == 403
+    assert status("Bearer wröng", token="secret") == status("Basic secret", token="secret") == 403
+    assert status(allow=lambda request: False) == 403
+    assert status("bearer  secret", token="secret\n") == status(allow=lambda request: True) == 200
+    for wrong in (True, never_awaited):
+        with pytest.raises(ConfigurationError, match="allow must be a plain function"):
+            MetricsView.as_view(allow=wrong)
+
+
+def test_registering_the_collector_touches_no_store():
+    registry = CollectorRegistry(auto_describe=True)
+    registry.register(JobsCollector())  # pytest-django would refuse a query
+    with pytest.raises(ValueError, match="django_jobs_up"):
+        registry.register(JobsCollector())
+
+
+@pytest.mark.parametrize(
+    ("module", "library", "extra"),
+    [("metrics", "prometheus_client", "prometheus"), ("tracing", "opentelemetry", "opentelemetry")],
+)
+def test_a_missing_extra_is_named(monkeypatch, module, library, extra):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"django_jobs.{module}", raising=False)
+    with pytest.raises(ImportError, match=rf"pip install 'django-runqueue\[{extra}\]'"):
+        importlib.import_module(f"django_jobs.{module}")

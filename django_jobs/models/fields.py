@@ -97,7 +97,11 @@ class SparseIndex(models.Index):
 
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
         where = self.where if schema_editor.connection.features.supports_partial_indexes else None
-        index = models.Index(fields=self.fields, name=self.name, condition=where)
+        fields = self.fields
+        # PostgreSQL drops a condition that the index implies, and then cannot seek past that column.
+        if schema_editor.connection.vendor == "postgresql" and self.where == in_states("ready"):
+            fields = [name for name in fields if name != "state"]
+        index = models.Index(fields=fields, name=self.name, condition=where)
         return index.create_sql(model, schema_editor, using=using, **kwargs)
 
     def deconstruct(self) -> Any:

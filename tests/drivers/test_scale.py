@@ -124,3 +124,18 @@ def test_a_crowd_that_falls_due_together_keeps_its_exact_arguments(store, open_d
         pass
     claimed = claim(driver, len(jobs))
     assert (set(ids(claimed)) == set(ids(jobs)), {job.payload for job in claimed}) == (True, {payload})
+
+
+@pytest.mark.stores("postgres")
+def test_a_claim_touches_few_pages_of_the_ready_index_whatever_the_backlog(store, open_driver):
+    """Rows cannot show this: entries that a scan of the whole index passes over are not counted."""
+    driver = open_driver(store)
+    driver.enqueue([new_job(queue=f"queue-{n % 3}") for n in range(5 * BACKLOG)])
+    sql(f"REINDEX TABLE {TABLE}")
+    analyze()
+    touched = f"SELECT pg_stat_get_xact_blocks_fetched('{index_name('ready')}'::regclass)"
+    with transaction.atomic():
+        [(before,)] = sql(touched)
+        assert len(claim(driver, 1, ["queue-1"])) == 1
+        [(after,)] = sql(touched)
+    assert 0 < after - before < 30

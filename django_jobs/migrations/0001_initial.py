@@ -23,6 +23,15 @@ def tune_autovacuum(apps: Any, schema_editor: Any) -> None:
         )
 
 
+def index_failed_jobs(apps: Any, schema_editor: Any) -> None:
+    # They are kept for good, so they lie behind every newer job. Only a failure writes to this index.
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(
+            f"CREATE INDEX {index_name('failed')} ON {schema_editor.quote_name(table_name('job'))}"
+            " (id, name, exception, finished_at) WHERE state = 'failed'"
+        )
+
+
 class Migration(migrations.Migration):
     initial = True
 
@@ -319,4 +328,5 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.RunPython(tune_autovacuum, migrations.RunPython.noop, hints={"model_name": "job"}),
+        migrations.RunPython(index_failed_jobs, migrations.RunPython.noop, hints={"model_name": "job"}),
     ]

@@ -139,3 +139,13 @@ def test_a_claim_touches_few_pages_of_the_ready_index_whatever_the_backlog(store
         assert len(claim(driver, 1, ["queue-1"])) == 1
         [(after,)] = sql(touched)
     assert 0 < after - before < 30
+
+
+@pytest.mark.stores("postgres")
+def test_old_failed_jobs_are_listed_without_reading_the_newer_jobs(store, open_driver):
+    driver = open_driver(store)
+    driver.enqueue([new_job() for _ in range(BACKLOG // 2)])
+    sql(f"UPDATE {TABLE} SET state = 'failed', finished_at = run_at")
+    driver.enqueue([new_job() for _ in range(BACKLOG)])
+    sql(f"VACUUM FULL ANALYZE {TABLE}")
+    assert rows_read(lambda: driver.find(Query(State.FAILED), 50)) < BACKLOG / 10

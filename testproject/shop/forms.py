@@ -1,0 +1,32 @@
+from django import forms
+
+from shop import catalogue
+from shop.models import Customer, Product
+
+
+class SignUpForm(forms.ModelForm):
+    class Meta:
+        model = Customer
+        fields = ["name", "email", "endpoint"]
+
+    def clean_email(self) -> str:
+        return self.cleaned_data["email"].lower()
+
+
+class OrderForm(forms.Form):
+    customer = forms.ModelChoiceField(Customer.objects.order_by("-pk"), empty_label=None)
+    product = forms.ModelChoiceField(Product.objects.order_by("name"), empty_label=None)
+    quantity = forms.IntegerField(min_value=1, max_value=10_000, initial=1)
+
+
+class ImportForm(forms.Form):
+    file = forms.FileField(label="CSV file")
+
+    def clean_file(self) -> str:
+        """A bad line is refused here, so that no import stops half way."""
+        try:
+            text = catalogue.decode(self.cleaned_data["file"].read(catalogue.MAX_BYTES + 1))
+            catalogue.read(text)
+        except catalogue.CatalogueError as error:
+            raise forms.ValidationError(str(error)) from None
+        return text

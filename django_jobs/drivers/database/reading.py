@@ -24,9 +24,12 @@ def find(db: Sql, query: Query, limit: int, offset: int, before: str | None) -> 
     where, params = _where(query)
     if before is not None:
         where, params = f"{where} AND id < %s", [*params, before]
+    source = f"{{job}} WHERE {where}"
+    if query.group_id is not None and before is None:
+        # A large group tempts the planner to walk the primary key, past every job that is newer than it.
+        source = f"(SELECT id FROM {{job_group}} WHERE {where} LIMIT {_NO_LIMIT}) AS members"
     return db.column(
-        f"SELECT id{{text}} FROM {{job}} WHERE {where} ORDER BY id DESC LIMIT %s OFFSET %s",
-        [*params, limit, offset],
+        f"SELECT id{{text}} FROM {source} ORDER BY id DESC LIMIT %s OFFSET %s", [*params, limit, offset]
     )
 
 

@@ -24,7 +24,7 @@ class Columns:
     def status(self, row: Any) -> str:
         return badge(row.state)
 
-    @admin.display(description=_("queue and tenant"))
+    @admin.display(description=_("queue"))
     def place(self, row: Any) -> str:
         tenant = row.shown.job.tenant
         url = tenant and row.console.url(f"{row._meta.model_name}_changelist", tenant=tenant)
@@ -49,7 +49,7 @@ class Columns:
             what, moment = gettext("due"), job.run_at
         return format_html(_TWO_LINES, relative(moment, row.console.now), what)
 
-    @admin.display(description=_("progress or error"))
+    @admin.display(description=_("details"))
     def note(self, row: Any) -> str:
         shown = row.shown
         is_done = row.state == State.SUCCEEDED

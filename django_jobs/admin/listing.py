@@ -103,11 +103,14 @@ class JobList(ChangeList):
         offset = (max(1, min(self.page_num, _LAST_PAGE)) - 1) * size
         # Counted a little past the page, so that there is always a next one to go to.
         cap = max(COUNT_CAP, offset + 10 * size)
-        self.result_count = selection.count(driver, cap)
+        page = selection.page(driver, size, offset)
+        # A rare name takes a pass over the table to find, so a page that is not full is not counted again.
+        is_last = len(page) < size and (page or not offset)
+        self.result_count = offset + len(page) if is_last else selection.count(driver, cap)
         self.paginator = Paginator(range(self.result_count), size)
-        # The last page empties when its jobs are retried.
         self.page_num = min(offset // size + 1, self.paginator.num_pages)
-        page = selection.page(driver, size, (self.page_num - 1) * size) if self.result_count else []
+        if offset and not page:  # the last page empties when its jobs are retried
+            page = selection.page(driver, size, (self.page_num - 1) * size)
         self.result_list = [self.model_admin.row(each, self.console) for each in read_for_list(driver, page)]
         self.count_text = number(self.result_count, self.result_count >= cap)
         self.multi_page = self.result_count > size

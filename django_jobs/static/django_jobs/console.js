@@ -4,6 +4,12 @@
     const INTERVAL = 5000;
     const TIMEOUT = 30000;
     const TYPING_PAUSE = 250;
+    const AIMING = 2000;
+
+    let movedAt = -Infinity;
+    document.addEventListener("pointermove", () => {
+        movedAt = performance.now();
+    });
 
     async function fetchPart(id, options = {}) {
         const response = await fetch(location.href, {
@@ -24,7 +30,8 @@
     function isInUse(region) {
         const selection = getSelection();
         return (
-            region.querySelector("input:focus, button:hover, :active") ||
+            region.querySelector("input:focus, :active") ||
+            (region.querySelector("button:hover") && performance.now() - movedAt < AIMING) ||
             (!selection.isCollapsed && region.contains(selection.anchorNode))
         );
     }
@@ -56,7 +63,9 @@
                 toggle.hidden = true;
                 return;
             }
-            if (isOn() && !document.hidden && !isInUse(region)) {
+            if (isOn() && isInUse(region)) {
+                toggle.dataset.status = "held";
+            } else if (isOn() && !document.hidden) {
                 const fresh = await fetchPart("jobs-page").catch(() => null);
                 if (isOn()) {
                     toggle.dataset.status = fresh ? "on" : "stale";

@@ -1,12 +1,29 @@
-from django_jobs import job
-from tests.support.ledger import record
+import time
+
+from django_jobs import current_job, job
+from tests.support import ledger
 
 
 @job(name="console.note")
 def note(*args, **kwargs):
-    record("noted")
+    ledger.record("noted")
 
 
 @job(name="console.login", sensitive=["password"])
 def login(user, password):
-    record("logged in")
+    ledger.record("logged in")
+
+
+@job(name="console.deliver", max_attempts=1)
+def deliver():
+    if not ledger.current().count("repaired"):
+        raise ConnectionError("The endpoint is down")
+    return "delivered"
+
+
+@job(name="console.grind")
+def grind():
+    current_job().progress(1, 4, "Grinding")
+    while True:
+        current_job().raise_if_stopped()
+        time.sleep(0.02)

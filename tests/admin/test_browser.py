@@ -1,0 +1,128 @@
+"""Chromium against a live server and a real worker, under a strict content security policy."""
+
+import pytest
+from django.middleware.common import CommonMiddleware
+from playwright.sync_api import expect, sync_playwright
+
+from django_jobs import Worker, counts, schedules
+from django_jobs.states import State
+from tests.admin.pages import ROOT, on_one_store
+from tests.admin.seeding import add, dead
+from tests.app.jobs.console import deliver, grind, note
+from tests.support import wait_until
+from tests.support.servers import find_program
+from tests.support.shared import required
+
+pytestmark = on_one_store
+
+PATIENCE = 30_000
+REFRESH = 5000
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with required("chromium"):
+        program = find_program("chromium", "chromium-browser", "google-chrome")
+    expect.set_options(timeout=PATIENCE)
+    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+        # Playwright keeps an event loop in this thread, which Django takes for async code.
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        with playwright.chromium.launch(executable_path=program) as browser:
+            yield browser
+
+
+@pytest.fixture
+def page(chromium, store, live_server, admin_client, monkeypatch):
+    store.configure(POLL_INTERVAL=0.05)
+    # The live server has loaded its middleware already, so the policy rides on one that it has.
+    monkeypatch.setattr(CommonMiddleware, "process_response", add_policy)
+    problems = []
+    with chromium.new_context(base_url=live_server.url + ROOT) as context:
+        session = admin_client.cookies["sessionid"].value
+        context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
+        page = context.new_page()
+        page.clock.install()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        yield page
+    assert problems == []
+
+
+def add_policy(middleware, request, response):
+    response["Content-Security-Policy"] = "default-src 'self'"
+    response["Content-Length"] = len(response.content)
+    return response
+
+
+def refresh_until(page, locator):
+    wait_until(lambda: page.clock.fast_forward(REFRESH) or locator.is_visible(), message=str(locator))
+
+
+def test_a_dead_job_is_retried(page, ledger):
+    with Worker():
+        job = deliver.dispatch()
+        assert job.wait(20).state == State.FAILED
+        page.goto("failedjob/")
+        expect(page.locator("#result_list")).to_contain_text("The endpoint is down")
+        ledger.record("repaired")
+        page.locator(".action-select").check()
+        page.select_option("[name=action]", "retry_selected")
+        page.click("[name=index]")
+        expect(page.locator(".messagelist")).to_have_text("Retried 1 job.")
+        assert job.wait(20).result == "delivered"
+    page.goto(f"job/{job.id}/change/")
+    page.get_by_text("Traceback", exact=True).click()
+    expect(page.locator(".jobs-timeline pre")).to_contain_text("raise ConnectionError")
+
+
+def test_a_queue_is_paused_and_the_overview_refreshes_itself(page):
+    with Worker():
+        note.dispatch().wait(20)
+        page.goto("queue/")
+        page.get_by_role("button", name="Pause default").click()
+        expect(page.get_by_role("button", name="Resume default")).to_be_visible()
+        held = note.dispatch()
+        assert note.using(queue="other").dispatch().wait(20).state == State.SUCCEEDED
+        refresh_until(page, page.get_by_text("“default” is paused."))
+        assert held.get().state == State.READY
+        page.get_by_role("button", name="Resume default").click()
+        assert held.wait(20).state == State.SUCCEEDED
+    page.context.clear_cookies()
+    refresh_until(page, page.get_by_text("Cannot refresh"))
+
+
+def test_a_running_job_is_cancelled(page):
+    with Worker():
+        job = grind.dispatch()
+        page.goto(f"job/{job.id}/change/")
+        refresh_until(page, page.get_by_text("Grinding"))
+        page.get_by_role("button", name="Cancel job").click()
+        page.get_by_role("button", name="sure").click()
+        expect(page.locator(".messagelist")).to_have_text("Asked 1 running job to stop.")
+        refresh_until(page, page.get_by_text("It was cancelled"))
+    assert job.get().state == State.CANCELLED
+
+
+def test_all_that_match_are_selected_and_forgotten(page):
+    dead(60)
+    add()
+    page.goto("failedjob/")
+    page.check("#action-toggle")
+    page.get_by_text("Select all 60 that match").click()
+    page.select_option("[name=action]", "delete_selected")
+    page.click("[name=index]")
+    page.get_by_role("button", name="sure").click()
+    expect(page.locator(".messagelist")).to_have_text("Forgot 60 failed jobs.")
+    assert (counts()[State.FAILED], counts()[State.READY]) == (0, 1)
+
+
+def test_the_ticks_of_a_schedule_are_previewed_while_typing(page):
+    schedules.upsert("report/7", note.prepare(), cron="0 9 * * *")
+    page.goto("schedule/")
+    page.get_by_role("link", name="report/7").click()
+    page.wait_for_load_state()
+    page.fill("#id_cron", "15 6 * *")
+    expect(page.locator("#jobs-ticks")).to_contain_text("five fields")
+    page.fill("#id_cron", "15 6 * * *")
+    expect(page.locator("#jobs-ticks")).to_contain_text("06:15:00 UTC")
+    assert schedules.list()[0].cron == "0 9 * * *"

@@ -1,0 +1,40 @@
+from typing import Any
+
+from harness import probe
+
+from django_jobs import counts, dispatch_many, fleet, job, pause, resume  # noqa: F401
+from django_jobs.connections import get_connection
+from django_jobs.middleware import RateLimit
+
+
+@job
+def work(data: dict[str, Any]) -> None:
+    probe.run(data)
+
+
+@job(middleware=[RateLimit(1, per=1)])
+def throttled(data: dict[str, Any]) -> None:
+    probe.run(data)
+
+
+def enqueue(data: dict[str, Any], **options: Any) -> None:
+    (work.using(**options) if options else work).dispatch(data)
+
+
+def enqueue_many(
+    items: list[dict[str, Any]], tenants: int = 0, is_throttled: bool = False, **options: Any
+) -> None:
+    """`tenants` deals the jobs out among that many."""
+    target = throttled if is_throttled else work
+    if tenants:
+        dispatch_many(target.using(tenant=f"t{data['n'] % tenants}").prepare(data) for data in items)
+    else:
+        dispatch_many((target.prepare(data) for data in items), **options)
+
+
+def unfinished() -> int:
+    return sum(number for state, number in counts().items() if state != "succeeded")
+
+
+def workers_up() -> int:
+    return len(fleet.live_workers(get_connection()))

@@ -49,7 +49,10 @@ class ConsoleAdmin(ModelAdmin):
             try:
                 return view(request, **kwargs)
             except UNAVAILABLE as error:
-                context = {"problem": error, "is_live": request.method == "GET"}
+                context = {
+                    "problem": self.console(request).explain(error),
+                    "is_live": request.method == "GET",
+                }
                 page = self.render(request, "unavailable", _("Not available"), context)
                 page.status_code = 501 if isinstance(error, UnsupportedFeature) else 503
                 return page
@@ -69,7 +72,7 @@ class ConsoleAdmin(ModelAdmin):
         return self.model._default_manager.none()
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
-        return self.model(pk=object_id)
+        return self.model(pk=object_id) if object_id.isprintable() else None
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -82,6 +82,15 @@ class Console:
         query = urlencode({name: str(value) for name, value in params.items() if value is not None})
         return f"{path}?{query}" if query else path
 
+    def explain(self, error: Exception) -> Exception:
+        """A failed query says "no such table", where the driver can say which command makes it."""
+        try:
+            if isinstance(error, StoreError) and self.connection.driver.database:
+                self.connection.driver.verify()
+        except UNAVAILABLE as cause:
+            return cause
+        return error
+
     def locate(self, look: Callable[[Connection], T | None]) -> T | None:
         """Turn to the connection that has it. Links in the admin's history name none."""
         if (found := look(self.connection)) or CONNECTION_VAR in self._request.GET:

@@ -141,9 +141,8 @@ class Shown:
 
     def _with_mask(self, payload: payloads.Payload) -> payloads.Payload:
         """An argument that is marked today is hidden in older jobs too."""
-        stored = payload.get("mask")
         today = self.definition.mask(payload["args"], payload["kwargs"]) if self.definition else []
-        return payload | {"mask": [*(stored if isinstance(stored, list) else ()), *today]}
+        return payload | {"mask": [*payload.get("mask", ()), *today]}
 
 
 def read_for_list(driver: Driver, ids: Sequence[str]) -> list[Shown]:

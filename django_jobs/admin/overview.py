@@ -1,5 +1,6 @@
 """Every queue at a glance, with what is wrong at the top."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -60,7 +61,9 @@ class QueueAdmin(ConsoleAdmin):
         charted = request.GET.get("queue") or None
         steps = charts.totals((each for each in samples if charted in (None, each.queue)), period, now)
         totals = {state.value: _total(state, queues) for state in State}
+        unserved = [(each, _worker_command(console, each.name)) for each in queues if each.is_unserved]
         context = {
+            "unserved": unserved,
             "queues": queues,
             "states": list(State),
             "tiles": [totals[state] for state in (State.READY, State.RUNNING, State.SCHEDULED, State.FAILED)],
@@ -123,6 +126,11 @@ def _queues(
             )
         )
     return rows
+
+
+def _worker_command(console: Console, queue: str) -> str:
+    connection = [] if console.alias == "default" else ["--connection", console.alias]
+    return shlex.join(["manage.py", "runqueue", "--queue", queue, *connection])
 
 
 def _total(state: State, queues: list[QueueRow]) -> Count:

@@ -62,6 +62,13 @@ def class_name(path: str) -> str:
 
 
 @register.filter
+def exact_span(duration: int) -> str:
+    """In seconds, where `span` would round something away."""
+    unit = 60_000 if duration < 86_400_000 else 3_600_000
+    return gettext("%s s") % f"{duration / 1000:.15g}" if duration % unit else diagnosis.span(duration)
+
+
+@register.filter
 def exact(when: int | datetime) -> str:
     try:
         return f"{timezone.localtime(clock.from_epoch(_epoch(when))):%Y-%m-%d %H:%M:%S %Z}"

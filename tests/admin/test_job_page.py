@@ -62,7 +62,7 @@ def test_damaged_and_unknown_jobs_still_show_and_their_text_stays_text(store, ad
         "{damaged",
         "[" * 50_000,
         '{"v":99}',
-        '{"v":1,"args":[{"$":[]},{"$":"int","v":"0x' + "f" * 5000 + '"}],"mask":7}',
+        '{"v":1,"args":[{"$":[]},{"$":"int","v":"0x' + "f" * 5000 + '"}]}',
         json.dumps({"v": 1, "args": [SCRIPT], "kwargs": {"\ud800": 1, SCRIPT: 2}, "mask": [[]]}),
     ]
     wreckage = [
@@ -89,6 +89,8 @@ def test_damaged_and_unknown_jobs_still_show_and_their_text_stays_text(store, ad
         response = admin_client.get(ROOT + path)
         assert SCRIPT in text(response)
         assert SCRIPT.encode() not in response.content
+    add(queue="a;b")
+    assert "runqueue --queue 'a;b'" in read(admin_client, "queue/")
     page = read(admin_client, f"job/{jobs[0]}/change/")
     assert "payload is damaged" in page
     assert "no job of this name" in page

@@ -1,4 +1,5 @@
 import pytest
+from django.db import connection
 
 from django_jobs import prune
 from django_jobs.admin import charts
@@ -112,3 +113,11 @@ def test_a_store_that_is_down_is_named_and_the_other_connections_stay_in_reach(p
         assert "The connection “default” could not do this." in response.content.decode()
         assert b"?connection=spare" in response.content
     assert "No job has been dispatched" in read(admin_client, "queue/", connection="spare")
+
+
+@on_one_store
+def test_missing_tables_are_explained(store, admin_client):
+    with connection.cursor() as cursor:
+        cursor.execute("DROP TABLE django_jobs_job")  # this test's own copy of the SQLite file
+    response = admin_client.get(ROOT + "queue/")
+    assert (response.status_code, b"manage.py migrate" in response.content) == (503, True)

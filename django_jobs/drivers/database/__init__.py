@@ -75,7 +75,14 @@ class DatabaseDriver(Driver):
         return self._link.run(leases.expired, limit)
 
     def settle(self, outcomes: Sequence[Outcome]) -> dict[str, State]:
-        return self._link.write(settling.settle, outcomes) if outcomes else {}
+        states = (
+            dict.fromkeys(self._link.run(settling.succeed, outcomes), State.SUCCEEDED) if outcomes else {}
+        )
+        if len(states) < len(outcomes):
+            states |= self._link.write(
+                settling.settle, [each for each in outcomes if each.job.id not in states]
+            )
+        return states
 
     def save(self, job: StoredJob, *, progress: str | None = None, checkpoint: str | None = None) -> bool:
         return self._link.run(leases.save, job, progress, checkpoint)

@@ -28,6 +28,7 @@ class Postgresql(Sql):
 
     NAME = "PostgreSQL"
     CLOCK = "floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
+    CAN_RETURN = True
     READ_ONLY = "current_setting('transaction_read_only') = 'on'"
 
     @staticmethod

@@ -9,6 +9,7 @@ from django_jobs.ids import digest, lane_of
 from django_jobs.states import State
 
 _NO_LIMIT = 2**31 - 1
+_QUICK_TO_SORT = 100_000
 
 
 def get(db: Sql, ids: Sequence[str], brief: bool) -> list[StoredJob]:
@@ -25,9 +26,9 @@ def find(db: Sql, query: Query, limit: int, offset: int, before: str | None) -> 
     if before is not None:
         where, params = f"{where} AND id < %s", [*params, before]
     source = f"{{job}} WHERE {where}"
-    if query.group_id is not None and before is None:
-        # A large group tempts the planner to walk the primary key, past every job that is newer than it.
-        source = f"(SELECT id FROM {{job_group}} WHERE {where} LIMIT {_NO_LIMIT}) AS members"
+    # The planner would walk the primary key, past every job that is newer than the first match.
+    if before is None and (index := _short_index(db, query)):
+        source = f"(SELECT id FROM {index} WHERE {where} LIMIT {_NO_LIMIT}) AS matches"
     return db.column(
         f"SELECT id{{text}} FROM {source} ORDER BY id DESC LIMIT %s OFFSET %s", [*params, limit, offset]
     )
@@ -101,6 +102,17 @@ def group_counts(db: Sql, group_id: str) -> dict[State, int]:
         [group_id],
     )
     return {State(state): total for state, total in rows}
+
+
+def _short_index(db: Sql, query: Query) -> str | None:
+    """A source that holds every match, among few enough jobs to sort."""
+    if query.group_id is not None:
+        return "{job_group}"
+    # A key and a tenant have narrower indexes, and on PostgreSQL failed jobs have one in this order.
+    if query.state is None or query.state == State.FAILED or query.key or query.tenant:
+        return None
+    is_short = count(db, Query(query.state, query.queue), _QUICK_TO_SORT) < _QUICK_TO_SORT
+    return in_state(query.state)[0] if is_short else None
 
 
 def _oldest_ready(db: Sql, queue: str) -> int | None:

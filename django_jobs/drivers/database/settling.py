@@ -4,10 +4,37 @@ from collections.abc import Sequence
 
 from django_jobs.drivers.database import countdown, keys, limits, operating
 from django_jobs.drivers.database.schema import CURRENT_TOKEN
-from django_jobs.drivers.database.sql import Sql
+from django_jobs.drivers.database.sql import Sql, batches
 from django_jobs.drivers.values import Outcome
 from django_jobs.ids import digest
 from django_jobs.states import FINAL, State
+
+_FEW_CLAIMS = 3
+
+
+def succeed(db: Sql, outcomes: Sequence[Outcome]) -> list[str]:
+    """Settle the successes from which nothing follows, with one statement a claim. Return their ids.
+
+    Most outcomes are such, and `settle` takes five round trips.
+    """
+    by_token: dict[str | None, list[str]] = {}
+    for each in outcomes if db.CAN_RETURN else ():
+        job = each.job
+        has_text = each.result or each.errors or each.exception or each.progress or each.checkpoint
+        is_special = each.discard or each.refund or each.crashed or each.only_if_expired
+        if each.state is State.SUCCEEDED and not (has_text or is_special or job.key or job.group_id):
+            by_token.setdefault(job.token, []).append(job.id)
+    # Each statement is a commit, so jobs of many claims are better off in one transaction.
+    done: list[str] = []
+    for token, ids in by_token.items() if len(by_token) <= _FEW_CLAIMS else ():
+        for batch in batches(sorted(ids)):
+            among, params = db.among("id", batch)
+            done += db.column(
+                f"UPDATE {{job_by_id}} SET state = 'succeeded', finished_at = (SELECT {{now}}) WHERE {among}"
+                f" AND {CURRENT_TOKEN} = %s AND cancel_requested + has_slots = 0 RETURNING id{{text}}",
+                [*params, token],
+            )
+    return done
 
 
 def settle(db: Sql, outcomes: Sequence[Outcome]) -> dict[str, State]:

@@ -65,6 +65,7 @@ class Sql(ABC):
 
     NAME: ClassVar[str]  # Django's `display_name` asks a MySQL server
     CLOCK: ClassVar[str]
+    CAN_RETURN: ClassVar[bool] = False  # rows from an UPDATE
     READ_ONLY: ClassVar[str] = "0"
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"

@@ -15,6 +15,7 @@ _WATCH_SECONDS = 0.025
 class Sqlite(Sql):
     NAME = "SQLite"
     CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+    CAN_RETURN = sqlite3.sqlite_version_info >= (3, 35)
     # One writer at a time: `begin` locks everything.
     LOCK = LOCK_OR_SKIP = ""
 

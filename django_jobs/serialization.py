@@ -35,7 +35,7 @@ dumps: Callable[[object], str] = json.JSONEncoder(separators=(",", ":"), check_c
 # JSON would read these two lone surrogates back as one character.
 _SPLIT_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 # Python refuses to write a much longer integer in decimal.
-_HUGE = 10**4000
+_HUGE_BITS = 13_000
 
 
 class Encoder:
@@ -56,7 +56,7 @@ class Encoder:
                 return value
             return _tagged("text", _base64(value.encode(errors="surrogatepass")))
         if kind is int:
-            return value if -_HUGE < value < _HUGE else _tagged("int", hex(value))
+            return value if value.bit_length() < _HUGE_BITS else _tagged("int", hex(value))
         if value is None or kind is bool:
             return value
         if kind is float:
@@ -72,10 +72,12 @@ class Encoder:
         return self._other(value, depth + 1)
 
     def _dict(self, value: dict[Any, Any], depth: int) -> Any:
-        pairs = [(self.encode(key, depth), self.encode(item, depth)) for key, item in value.items()]
-        if TAG in value or any(type(key) is not str for key, _ in pairs):
-            return _tagged("dict", [list(pair) for pair in pairs])
-        return dict(pairs)
+        encode = self.encode
+        for key in value:
+            if type(key) is not str or key == TAG or (not key.isascii() and _SPLIT_PAIR.search(key)):
+                return _tagged("dict", [[encode(k, depth), encode(item, depth)] for k, item in value.items()])
+        self._left -= sum(map(len, value))
+        return {key: encode(item, depth) for key, item in value.items()}
 
     def _other(self, value: Any, depth: int) -> Any:
         kind = type(value)

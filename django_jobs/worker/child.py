@@ -1,5 +1,6 @@
 """The main thread of a supervised process. It runs no job and waits on no store, so it can keep time."""
 
+import gc
 import math
 import os
 import sys
@@ -24,6 +25,7 @@ from django_jobs.worker.options import WorkerOptions
 
 TICK = 0.2
 _STACK_FRAMES = 15
+_YOUNG_OBJECTS = 10_000
 # For the outcomes that are left when only stuck jobs are running.
 _SETTLE_WITHIN = 5
 
@@ -47,6 +49,7 @@ class Child:
         spawning.let_forks_be_terminated()
         header.child_pulse = time.monotonic()
         thread = threading.Thread(target=self._coordinate, name="jobs-coordinator", daemon=True)
+        _calm_garbage_collector()
         thread.start()
         give_up_at = math.inf
         while not self._has_drained:
@@ -100,6 +103,13 @@ class Child:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
         os._exit(1)
+
+
+def _calm_garbage_collector() -> None:
+    """A batch is thousands of short-lived objects, which took the collector a quarter of a drain's time."""
+    gc.freeze()
+    if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
+        gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def _is_stuck(run: Run, now: float) -> bool:

@@ -152,10 +152,11 @@ def test_old_failed_jobs_are_listed_without_reading_the_newer_jobs(store, open_d
 
 
 @pytest.mark.stores("postgres")
-def test_an_old_batch_is_listed_without_reading_the_newer_jobs(store, open_driver):
+def test_an_old_batch_or_state_is_listed_without_reading_the_newer_jobs(store, open_driver):
     driver = open_driver(store)
     group = new_job().id
-    driver.enqueue([new_job(group_id=group) for _ in range(BACKLOG // 4)])
+    driver.enqueue([new_job(group_id=group, delay=DAY) for _ in range(BACKLOG // 4)])
     driver.enqueue([new_job() for _ in range(2 * BACKLOG)])
     sql(f"VACUUM FULL ANALYZE {TABLE}")
     assert rows_read(lambda: driver.find(Query(group_id=group), 10)) < BACKLOG
+    assert rows_read(lambda: driver.find(Query(State.SCHEDULED), 10)) < BACKLOG

@@ -55,6 +55,12 @@ def earliest_scheduled(db: Sql) -> dict[str, int]:
 
 
 def queues(db: Sql, cap: int | None) -> list[QueueSummary]:
+    # Or a job that changes state between two statements would be counted twice, or not at all.
+    with db.snapshot():
+        return _summaries(db, cap)
+
+
+def _summaries(db: Sql, cap: int | None) -> list[QueueSummary]:
     pairs = [(queue, state) for state in State for queue in queue_names(db, state)]
     selects = []
     for number, (queue, state) in enumerate(pairs):

@@ -145,7 +145,7 @@ class Driver(ABC):
 
     @abstractmethod
     def queues(self, cap: int | None = None) -> list[QueueSummary]:
-        """Every queue that has a job, by name. Counts stop at `cap`."""
+        """Every queue that has a job, by name. Counts are of one moment, and stop at `cap`."""
 
     @abstractmethod
     def failure_groups(self, limit: int) -> list[FailureGroup]:

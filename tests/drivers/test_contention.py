@@ -127,3 +127,23 @@ def test_a_key_taken_after_the_callers_snapshot_is_still_held(store, open_driver
         assert not Job.objects.exists()
         open_driver(store, dedicated=True).enqueue([holder])
         assert open_driver(store).enqueue([twin]) == {twin.id: holder.id}
+
+
+def test_a_job_that_keeps_changing_state_is_always_counted_once(store, open_driver):
+    reader, worker = open_driver(store), open_driver(store, dedicated=True)
+    reader.enqueue([new_job()])
+    enough = threading.Event()
+
+    def claim_and_return():
+        while not enough.is_set():
+            jobs = worker.claim(None, 1, "w", new_token(), HOUR)
+            worker.settle([Outcome(job, State.READY, refund=True) for job in jobs])
+
+    with ThreadPoolExecutor(1) as thread:
+        moving = thread.submit(claim_and_return)
+        try:
+            totals = {sum(n for each in reader.queues() for n in each.counts.values()) for _ in range(40)}
+        finally:
+            enough.set()
+        moving.result()
+    assert totals == {1}

@@ -62,6 +62,10 @@ class Mysql(Sql):
             below = values[-1]
         return found[:limit]
 
+    def begin_snapshot(self) -> None:
+        self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self.execute("START TRANSACTION READ ONLY")
+
     @staticmethod
     def is_contention(error: BaseException) -> bool:
         return error.args[:1] == (_DEADLOCK,)

@@ -109,6 +109,9 @@ class Postgresql(Sql):
         guard = f"; SET LOCAL idle_in_transaction_session_timeout = '{STALL_SECONDS}s'"
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED" + (guard if self.is_dedicated else ""))
 
+    def begin_snapshot(self) -> None:
+        self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
     @staticmethod
     def is_contention(error: BaseException) -> bool:
         cause = error.__cause__

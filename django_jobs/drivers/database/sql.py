@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
@@ -282,8 +282,19 @@ class Sql(ABC):
                 self.take_write_lock()
                 yield
             return
+        with self._own_transaction(self.begin):
+            yield
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """For reads that must agree with each other. The caller's own transaction is left as it is."""
+        return (
+            nullcontext() if self.is_in_callers_transaction() else self._own_transaction(self.begin_snapshot)
+        )
+
+    @contextmanager
+    def _own_transaction(self, begin: Callable[[], None]) -> Iterator[None]:
         try:
-            self.begin()
+            begin()
             yield
             self.execute("COMMIT")
         except BaseException:
@@ -295,6 +306,9 @@ class Sql(ABC):
         return self.connection.in_atomic_block or not self.connection.autocommit
 
     def begin(self) -> None:
+        self.execute("BEGIN")
+
+    def begin_snapshot(self) -> None:
         self.execute("BEGIN")
 
     def take_write_lock(self) -> None:  # noqa: B027

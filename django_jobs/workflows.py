@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import NamedTuple, Unpack
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
@@ -22,17 +23,25 @@ from django_jobs.states import State
 _UNDER_WAY = (State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING)
 
 
+class _Handles(NamedTuple):
+    members: list[JobHandle]
+    callbacks: list[JobHandle]
+
+
 class GroupHandle:
     """A dispatched chain, batch or workflow. `jobs` and `counts()` leave out a batch's callbacks."""
 
-    def __init__(self, id: str, connection: str, jobs: list[JobHandle], callbacks: list[JobHandle]) -> None:
+    def __init__(self, id: str, connection: str, known: _Handles | None = None) -> None:
         self.id = id
-        self.jobs = jobs
-        self._callbacks = callbacks
         self._connection = connection
+        self._known = known
 
     def __repr__(self) -> str:
-        return f"<GroupHandle {self.id} of {len(self.jobs)} jobs>"
+        return f"<GroupHandle {self.id}>"
+
+    @property
+    def jobs(self) -> list[JobHandle]:
+        return self._handles().members
 
     def counts(self) -> dict[State, int]:
         return dict.fromkeys(State, 0) | self._open().driver.group_counts(self.id)
@@ -45,8 +54,9 @@ class GroupHandle:
             counts = self.counts()
             if any(counts[state] for state in _UNDER_WAY):
                 return None
-            callbacks = self._open().driver.get([each.id for each in self._callbacks], brief=True)
-            if not callbacks and not any(counts.values()) and (self.jobs or self._callbacks):
+            known = self._handles()
+            callbacks = self._open().driver.get([each.id for each in known.callbacks], brief=True)
+            if not callbacks and not any(counts.values()) and any(known):
                 raise JobNotFound(
                     f"The jobs of {self.id} are not committed yet, or were rolled back or pruned."
                 )
@@ -63,6 +73,18 @@ class GroupHandle:
         """Retry the failed jobs, so that those waiting for them go on. Return how many."""
         query = Query(State.FAILED, group_id=self.id)
         return operations.apply_to_all(operations.retry_jobs, self._open(), query).changed
+
+    def _handles(self) -> _Handles:
+        """Read only when asked for, so that polling `counts()` of a large batch stays cheap."""
+        if self._known is None:
+            connection, found = self._open(), _Handles([], [])
+            for page in reversed(list(operations.matching(connection, Query(group_id=self.id)))):
+                for job in connection.driver.get(page[::-1], brief=True):
+                    (found.callbacks if job.trigger else found.members).append(
+                        JobHandle(job.id, self._connection)
+                    )
+            self._known = found
+        return self._known
 
     def _open(self) -> Connection:
         committing.commit_for_test()
@@ -92,7 +114,8 @@ class Group:
         connection, jobs = self._build(group_id, overrides)
         sent = list(zip(self._steps, sending.send(connection, jobs) if jobs else [], strict=True))
         members = [handle for step, handle in sent if not step._trigger]
-        return GroupHandle(group_id, connection.alias, members, [h for step, h in sent if step._trigger])
+        callbacks = [handle for step, handle in sent if step._trigger]
+        return GroupHandle(group_id, connection.alias, _Handles(members, callbacks))
 
     async def adispatch(self, **given: Unpack[JobOptions]) -> GroupHandle:
         return await sync_to_async(self.dispatch)(**given)
@@ -128,6 +151,17 @@ class Group:
 
 class Workflow(Group):
     """Any acyclic graph of jobs. A step can follow only steps added before it, so no cycle can be made."""
+
+    @staticmethod
+    def get(id: str | UUID, *, connection: str = "default") -> GroupHandle:
+        """The handle of a chain, batch or workflow that was dispatched earlier."""
+        committing.commit_for_test()
+        group_id = ids.parse_id(id)
+        if not (group_id and get_connection(connection).driver.count(Query(group_id=group_id), cap=1)):
+            raise JobNotFound(
+                f"There is no chain, batch or workflow {str(id)[:100]!r} in connection {connection!r}."
+            )
+        return GroupHandle(group_id, connection)
 
     def add(self, call: AnyCall, after: Step | Iterable[Step] = ()) -> Step:
         """The job runs when every step in `after` has succeeded."""

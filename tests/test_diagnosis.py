@@ -107,7 +107,7 @@ def test_only_a_success_callback_is_held_up_by_a_failed_member(store):
     announce()
     group = batch([note.prepare()] * 4, on_success=note.prepare(), on_complete=note.prepare()).dispatch()
     [failed] = settle(State.FAILED)
-    on_success, on_complete = group._callbacks
+    on_success, on_complete = group._handles().callbacks
     assert f"({failed}), which failed" in reason(on_success.id)
     assert reason(on_complete.id).endswith("and 2 other jobs.")
 

@@ -44,7 +44,7 @@ def test_a_large_batch_is_a_progress_bar_that_reads_few_of_its_jobs(store, admin
     page = read(admin_client, f"job/group/{group.id}/")
     assert "25% 300 of 1,200 ended Ready 900 Succeeded 299 Failed 1" in page
     assert "on_complete console.note Waiting" in page
-    assert "and 899 other jobs" in read(admin_client, f"job/{group._callbacks[0].id}/change/")
+    assert "and 899 other jobs" in read(admin_client, f"job/{group._handles().callbacks[0].id}/change/")
     assert len(asked) < 50
 
 

@@ -138,3 +138,16 @@ def test_a_group_waits_for_the_commit_also_from_async_code(store):
         with pytest.raises(JobNotFound, match="not committed yet"):
             handle.wait(0)
     assert size() == 2
+
+
+def test_a_handle_is_found_again_by_its_id(store):
+    sent = batch(map(call, "abc"), on_complete=call("done")).dispatch()
+    found = Workflow.get(f" {sent.id.upper()} ")
+    assert [each.id for each in found.jobs] == [each.id for each in sent.jobs]
+    assert finish() == ["a", "b", "c"]
+    with pytest.raises(WaitTimeout):
+        found.wait(0)
+    assert (finish(), present(found.wait(0))) == (["done"], {"succeeded": 3})
+    for wrong in (sent.jobs[0].id, "nonsense"):
+        with pytest.raises(JobNotFound, match="no chain, batch or workflow"):
+            Workflow.get(wrong)

@@ -29,6 +29,7 @@ class _Deferred:
         self.uncommitted = uncommitted
         self.action = action
         self.jobs = jobs
+        self.test_block: object = None  # the transaction of the test that ran it
 
     # A method, since Django 5.2 cannot report on a callback that has no __qualname__.
     def count_commit(self) -> None:
@@ -111,6 +112,7 @@ def commit_for_test() -> None:
     """Inside a TestCase, where nothing ever commits, do what a commit would have done."""
     if not any(map(is_real, connections.all(initialized_only=True))):
         for deferred in _pending():
+            deferred.test_block = connections[deferred.alias].atomic_blocks[-1]
             deferred.count_commit()
 
 
@@ -118,5 +120,9 @@ def _pending() -> Iterator[_Deferred]:
     for connection in connections.all(initialized_only=True):
         for _, hook, _ in connection.run_on_commit:  # type: ignore[misc, unused-ignore]
             deferred = getattr(hook, "__self__", None)
-            if isinstance(deferred, _Deferred) and deferred.alias in deferred.uncommitted:
-                yield deferred
+            if isinstance(deferred, _Deferred):
+                # One from setUpTestData() outlives the test that ran it, whose rollback undid the write.
+                if deferred.test_block and deferred.test_block not in connection.atomic_blocks:
+                    deferred.uncommitted.add(deferred.alias)
+                if deferred.alias in deferred.uncommitted:
+                    yield deferred

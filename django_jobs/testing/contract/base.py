@@ -65,8 +65,8 @@ class Contract:
             super().setUp()  # type: ignore[misc]
             self.addCleanup(self.teardown_method)
 
-    def teardown_method(self) -> None:
-        """Called by pytest."""
+    def teardown_method(self, method: object = None) -> None:
+        """Called by pytest, which passes the method if the class is a unittest.TestCase."""
         clock.offset -= self.__dict__.pop("_travelled", 0)
         if driver := self.__dict__.pop("driver", None):
             driver.close()

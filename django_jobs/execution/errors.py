@@ -32,6 +32,7 @@ def attach(run: Run, outcome: Outcome, error: BaseException) -> str:
         "traceback": storable(payloads.scrub(_traceback(error), payload), MAX_TRACEBACK),
         "at": clock.local_now(),
         "worker": run.job.worker,
+        "started_at": run.job.started_at,
     }
     texts = [dumps(each) for each in [*stored_errors(run.job), entry][-MAX_ERRORS:]]
     while len(texts) > 1 and sum(map(len, texts)) > MAX_BYTES:

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import pytest
+from django.test import override_settings
+
+from django_jobs import clock, counts
+from django_jobs.testing import drain, travel
+from tests.app.jobs.testing import count_down
+from tests.support import overrides
+from tests.support.processes import MANAGE
+
+twice = pytest.mark.parametrize("run", [1, 2])
+
+
+def run_python(*command):
+    done = subprocess.run(command, env=overrides.environment({}), capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def make_a_mess():
+    assert (clock.offset, sum(counts().values())) == (0, 0)
+    count_down.using(delay=60).dispatch(0)
+    travel(60)
+    assert len(drain()) == 1
+
+
+@twice
+def test_nothing_outlives_a_test_with_the_db_fixture(db, run):
+    make_a_mess()
+
+
+@twice
+def test_nothing_outlives_a_test_with_real_commits(transactional_db, run):
+    make_a_mess()
+
+
+class TestWithoutADatabase:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def _memory():
+        with override_settings(JOBS={"default": {"DRIVER": "memory"}}):
+            yield
+
+    @twice
+    def test_nothing_outlives_a_test(self, run):
+        make_a_mess()
+
+    class TestInAFixture:
+        @pytest.fixture(scope="class")
+        @staticmethod
+        def later():
+            travel(60)
+
+        @twice
+        def test_a_travel_lasts_as_long_as_the_fixture(self, later, run):
+            assert clock.offset == 60_000
+            travel(60)
+
+
+def test_djangos_runner_passes_the_same_tests_in_parallel():
+    assert "\nOK" in run_python(*MANAGE, "test", "tests.testing.test_unittest", "--parallel", "2")
+
+
+def test_the_helpers_need_neither_pytest_nor_loaded_apps():
+    script = "import sys; from django_jobs.testing import DriverTests; print('pytest' in sys.modules)"
+    assert run_python(sys.executable, "-c", script).strip() == "False"

@@ -1,4 +1,8 @@
+from contextlib import suppress
+
 from django.apps import AppConfig
+from django.conf import settings
+from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
 
@@ -11,4 +15,12 @@ class JobsConfig(AppConfig):
         from django_jobs import checks, registry, shell  # noqa: F401
 
         shell.register()
+        _load_task_backends()
         registry.discover()
+
+
+def _load_task_backends() -> None:
+    """Importing ours, or a subclass of it, is what lets a worker find tasks and `check` see the backend."""
+    for entry in settings.TASKS.values() if settings.is_overridden("TASKS") else ():
+        with suppress(ImportError, KeyError):  # Django reports these when the backend is used
+            import_string(entry["BACKEND"])

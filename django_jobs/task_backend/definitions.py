@@ -1,0 +1,94 @@
+"""Finds the task that a job's name stands for, and makes a job's definition of it."""
+
+import inspect
+import json
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, sync_to_async
+
+from django_jobs import events, loading, payloads
+from django_jobs.calls import Definition
+from django_jobs.exceptions import InvalidPayload
+from django_jobs.execution.run import current_run
+from django_jobs.task_backend import apis, results
+from django_jobs.task_backend.apis import Api
+from django_jobs.task_backend.task_options import options_of
+
+
+class TaskDefinition(Definition):
+    target: Any
+
+    def __init__(self, api: Api, task: Any, connection: str) -> None:
+        self.api = api
+        signature = inspect.signature(task.func)
+        if task.takes_context:
+            signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        is_async = iscoroutinefunction(task.func)
+        given = {"connection": connection, "queue": task.queue_name, "priority": int(task.priority)}
+        run = self._arun if is_async else self._run
+        super().__init__(task, task.module_path, run, signature, is_async, given | options_of(task))
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._checked(self.target.func(*self._start(), *args, **kwargs))
+
+    async def _arun(self, /, *args: Any, **kwargs: Any) -> Any:
+        # On a thread, where a receiver may query.
+        context = await sync_to_async(self._start)()
+        return self._checked(await self.target.func(*context, *args, **kwargs))
+
+    def _start(self) -> list[Any]:
+        """Announce the attempt. Return what goes before the task's arguments."""
+        result = results.result_of(self.api, self.target, current_run.get().job)
+        events.send(self.api.signals.task_started, type(result.task.get_backend()), task_result=result)
+        return [self.api.base.TaskContext(task_result=result)] if self.target.takes_context else []
+
+    def _checked(self, returned: Any) -> Any:
+        try:
+            value = as_json(self.api, returned)
+            # Django has no word for a success that lost its result.
+            payloads.pack_value(value, current_run.get().host.settings.max_payload_bytes, "it")
+        except (TypeError, ValueError) as error:
+            raise results.InvalidReturnValue(f"The task's return value is refused. {error}") from error
+        return value
+
+
+def as_json(api: Api, value: Any) -> Any:
+    """The value after a round trip through JSON, which is what Django promises a task."""
+    try:
+        return json.loads(json.dumps(api.normalize_json(value)))
+    except RecursionError:
+        raise InvalidPayload("A task's value is nested too deep, or contains itself.") from None
+
+
+def find_task(path: str) -> tuple[Api, Any] | None:
+    """The task whose function has this path, among the names of that function's module."""
+    parts = path.split(".")
+    # Its module's name ends before the function's, or before that of the class which holds it.
+    for split in range(len(parts) - 1, max(len(parts) - 3, 0), -1):
+        module, name = ".".join(parts[:split]), ".".join(parts[split:])
+        try:
+            named = loading.find(module, name)
+        except (Exception, SystemExit):  # the job waits, as for any code that a deploy has yet to bring
+            events.logger.exception("Importing %r to find a task raised.", module)
+            return None
+        if named is not None:
+            # `later = task(work)` leaves the function under its own name.
+            others = vars(inspect.getmodule(named) or object).values() if inspect.isfunction(named) else ()
+            for each in (named, *others):
+                if (api := apis.of(each)) and each.module_path == path:  # type: ignore[attr-defined, unused-ignore]
+                    return api, each
+    return None
+
+
+_known: dict[str, TaskDefinition] = {}
+
+
+def resolve(path: str) -> TaskDefinition | None:
+    if (found := find_task(path)) is None:
+        return None
+    api, task = found
+    connection = getattr(task.get_backend(), "connection", "default")
+    known = _known.get(path)
+    if known is None or known.target is not task or known.options["connection"] != connection:
+        known = _known[path] = TaskDefinition(api, task, connection)
+    return known

@@ -1,0 +1,1 @@
+raise SystemExit("This module cannot be imported.")

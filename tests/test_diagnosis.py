@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from django_jobs import Workflow, batch, cancel, get_job, pause
+from django_jobs import Workflow, batch, cancel, get_job, list_jobs, pause
 from django_jobs.connections import get_connection
 from django_jobs.diagnosis import span, why
 from django_jobs.drivers import Gate, Outcome
@@ -105,9 +105,9 @@ def test_a_waiting_job_names_the_job_it_waits_for(store):
 @in_memory
 def test_only_a_success_callback_is_held_up_by_a_failed_member(store):
     announce()
-    group = batch([note.prepare()] * 4, on_success=note.prepare(), on_complete=note.prepare()).dispatch()
+    batch([note.prepare()] * 4, on_success=note.prepare(), on_complete=note.prepare()).dispatch()
     [failed] = settle(State.FAILED)
-    on_success, on_complete = group._handles().callbacks
+    on_complete, on_success = list_jobs(state="waiting")
     assert f"({failed}), which failed" in reason(on_success.id)
     assert reason(on_complete.id).endswith("and 2 other jobs.")
 

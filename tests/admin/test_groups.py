@@ -3,7 +3,7 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from django_jobs import Workflow, batch, chain
+from django_jobs import Workflow, batch, chain, list_jobs
 from django_jobs.admin import graph, groups
 from django_jobs.drivers import StoredJob
 from django_jobs.states import State
@@ -39,12 +39,13 @@ def test_a_large_batch_is_a_progress_bar_that_reads_few_of_its_jobs(store, admin
     group = batch([note.prepare()] * 1200, on_complete=note.prepare()).dispatch()
     settle(State.SUCCEEDED, count=299)
     settle(State.FAILED, **error())
+    [callback] = list_jobs(state="waiting")
     asked, get = [], driver().get
     monkeypatch.setattr(driver(), "get", lambda ids, **how: asked.extend(ids) or get(ids, **how))
     page = read(admin_client, f"job/group/{group.id}/")
     assert "25% 300 of 1,200 ended Ready 900 Succeeded 299 Failed 1" in page
     assert "on_complete console.note Waiting" in page
-    assert "and 899 other jobs" in read(admin_client, f"job/{group._handles().callbacks[0].id}/change/")
+    assert "and 899 other jobs" in read(admin_client, f"job/{callback.id}/change/")
     assert len(asked) < 50
 
 

@@ -19,7 +19,8 @@ from django_jobs.execution.run import Run
 # How long a job has to stop by itself after a timeout or a cancellation.
 GRACE = 2.0
 
-_SLOT = struct.Struct("=?36sd")
+# Busy, id and deadline. Padded so that the numbers here and in the header are aligned, and so never torn.
+_SLOT = struct.Struct("=?36s3xd")
 _STACKS_BYTES = 32_768
 _COUNTED = ("succeeded", "retried", "failed", "cancelled")
 

@@ -79,7 +79,7 @@ class Coordinator:
         header.reached_store_at, header.phase = time.monotonic(), Phase.WORKING
         with self.host.running_hooks():
             events.send(signals.worker_started, None, worker=worker)
-        while self._unsettled or not self._is_draining:
+        while not self._has_drained:
             try:
                 self._turn()
             except Exception as error:
@@ -90,20 +90,22 @@ class Coordinator:
                 self._bell.wait(self._time_to_next_turn())
         self._close()
 
+    @property
+    def _has_drained(self) -> bool:
+        return self._is_draining and not self._unsettled
+
     def _turn(self) -> None:
         self._collect()
         if self._is_draining:
             self._board.header.phase = Phase.DRAINING
         self._settle()
-        if strays := self._watch.look(self.slots.running, self._unsettled):
-            self._unsettled.update(strays)
-            self._settler.add(strays)
-            self._settle()
+        self._compare_with_store()
         if not self._is_draining:
             self._keep_time()
             self._claim()
             self._start_suspect()
-        self._reporter.flush(self._driver)
+        # A process that drains may be killed at any moment.
+        self._reporter.flush(self._driver, now=self._is_draining)
 
     def _collect(self) -> None:
         slots = self.slots
@@ -124,6 +126,12 @@ class Coordinator:
                 self._reporter.report(settled)
             finally:
                 self._forget(settled)
+
+    def _compare_with_store(self) -> None:
+        if strays := self._watch.look(self.slots.running, self._unsettled):
+            self._unsettled.update(strays)
+            self._settler.add(strays)
+            self._settle()
 
     def _forget(self, settled: Settled) -> None:
         now = time.monotonic()
@@ -149,7 +157,7 @@ class Coordinator:
             self._may_have_work = True
 
     def _promote(self) -> bool:
-        """Return whether it may have made jobs ready."""
+        """Return whether more is due."""
         foreseen = self._driver.promote()
         wait = math.inf if foreseen is None else foreseen / 1000
         now = time.monotonic()
@@ -168,14 +176,20 @@ class Coordinator:
         if was_hinted or self._may_have_work:
             claimed = self._take(room)
             self._may_have_work = claimed == room
-            if not claimed and (was_hinted or self._options.burst):
+            if not claimed and was_hinted:
                 # The hint may have been of a job that is due later.
                 self._may_have_work = self._promote()
             if not (self._unsettled or self._may_have_work):
                 self._appetite.reset()
                 if self._options.burst:
-                    self.has_run_dry = self._is_draining = True
+                    self._end_burst_if_dry(room)
         listener.is_muted = self._may_have_work
+
+    def _end_burst_if_dry(self, room: int) -> None:
+        # A promotion does not say whether it made anything ready; only a claim after it does.
+        self._may_have_work = self._promote() or bool(self._take(room))
+        if not self._may_have_work:
+            self.has_run_dry = self._is_draining = True
 
     def _take(self, room: int) -> int:
         host, asked_at = self.host, time.monotonic()
@@ -192,24 +206,26 @@ class Coordinator:
         claimed_at = now if now - asked_at < lease / 2 else -math.inf
         runs = [Run(host, job, claimed_at) for job in jobs]
         self._unsettled.update(runs)
-        if suspects := [run for run in runs if run.job.crashes and outcomes.must_run_alone(run)]:
-            self._suspect, self._is_suspect_offered = suspects[0], False
-            for run in suspects:
-                run.claimed_at = -math.inf  # the others go back at once
-            runs.remove(suspects[0])
+        if suspect := next((run for run in runs if run.job.crashes and outcomes.must_run_alone(run)), None):
+            self._suspect, self._is_suspect_offered = suspect, False
+            runs.remove(suspect)
+            for run in runs:
+                run.claimed_at = -math.inf  # they go back at once, rather than keep the suspect waiting
         self.slots.offer(runs)
         return len(jobs)
 
     def _start_suspect(self) -> None:
         suspect = self._suspect
-        if suspect and not self._is_suspect_offered and (self._is_draining or self._unsettled == {suspect}):
+        if not suspect or self._is_suspect_offered:
+            return
+        if self._is_draining or suspect.asked or self._unsettled == {suspect}:
             suspect.claimed_at = -math.inf if suspect.asked else time.monotonic()
             self._is_suspect_offered = True
             self.slots.offer([suspect])
 
     def _time_to_next_turn(self) -> float:
         slots = self.slots
-        if (slots.finished and not slots.waiting) or (self._is_draining and not self._unsettled):
+        if (slots.finished and not slots.waiting) or self._has_drained:
             return 0
         if slots.waiting:
             return appetite.HORIZON
@@ -223,7 +239,7 @@ class Coordinator:
     def _pause(self, seconds: float) -> None:
         """Jobs that end do not shorten it; a stop with nothing left to write does."""
         until = time.monotonic() + seconds
-        while (left := until - time.monotonic()) > 0 and (self._unsettled or not self._is_draining):
+        while (left := until - time.monotonic()) > 0 and not self._has_drained:
             self._bell.wait(left)
         self._may_have_work = True
 
@@ -233,6 +249,7 @@ class Coordinator:
             self._bell.wait(0.01)
         self.slots.close()
         with suppress(StoreError):
+            self._compare_with_store()  # the reply to its last claim may have been lost
             self._reporter.flush(self._driver, now=True)
         with self.host.running_hooks():
             events.send(signals.worker_stopped, None, worker=self.host.worker)

@@ -14,6 +14,7 @@ from django_jobs.exceptions import InvalidState
 # A connection unchecked for longer is pinged, and only if a job comes to use it.
 _TRUSTED_FOR = 0.05
 _SQLITE_BUSY_TIMEOUT = 30
+_POSTGRESQL_IN_TRANSACTION = (2, 3)  # libpq's INTRANS and INERROR
 
 
 class ThreadDatabases:
@@ -84,8 +85,12 @@ def _is_dirty(connection: BaseDatabaseWrapper) -> bool:
     raw = connection.connection
     if raw is None or not connection.settings_dict["AUTOCOMMIT"]:
         return False
-    # Django does not see a BEGIN in raw SQL; SQLite would hold its lock against every worker.
-    return not connection.autocommit or (connection.vendor == "sqlite" and raw.in_transaction)
+    if not connection.autocommit:
+        return True
+    # Django does not see a BEGIN in raw SQL, which would swallow the writes of every later job.
+    if connection.vendor == "postgresql":
+        return raw.info.transaction_status in _POSTGRESQL_IN_TRANSACTION
+    return connection.vendor == "sqlite" and raw.in_transaction
 
 
 def _is_spent(connection: BaseDatabaseWrapper) -> bool:

@@ -25,9 +25,10 @@ class ThreadedWorker:
         self.id = new_worker_id()
         self._board = Board(options.concurrency)
         self._coordinator = Coordinator(f"{self.id}.1", options, self._board, console)
-        self._keeper = Keeper(self.id, options, self, console)
+        self._keeper = Keeper(self, options, console)
         self._thread = threading.Thread(target=self._work, name="jobs-coordinator", daemon=True)
         self._is_up = threading.Event()
+        self.problem: str | None = None
 
     @property
     def is_stopping(self) -> bool:
@@ -68,6 +69,9 @@ class ThreadedWorker:
             self._is_up.set()
         try:
             self._coordinator.run()
+        except BaseException as error:
+            self.problem = f"The claim loop of worker {self.id} ended with {error!r}."
+            events.logger.exception("%s", self.problem)
         finally:
             self._keeper.close(_CLOSE_WITHIN)
 

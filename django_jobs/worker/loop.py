@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ _CLOSE_WITHIN = 5
 
 
 class JobLoop:
-    def __init__(self, on_close: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, on_close: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._on_close = on_close
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._serve, name="jobs-loop", daemon=True)
@@ -41,10 +41,8 @@ class JobLoop:
         assert loop
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             while not self._closing.is_set():
-                # These two escape the loop when a task that a job started raises them.
-                with suppress(SystemExit, KeyboardInterrupt):
+                # A job can end this call: by cancelling every task, by stopping the loop, or by
+                # SystemExit in a task that it started.
+                with suppress(SystemExit, KeyboardInterrupt, asyncio.CancelledError, RuntimeError):
                     runner.run(self._closing.wait())
-            runner.run(self._finish())
-
-    async def _finish(self) -> None:
-        await self._on_close()
+            runner.run(self._on_close())

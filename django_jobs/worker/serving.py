@@ -25,10 +25,9 @@ def can_supervise(options: WorkerOptions) -> bool:
 def serve(options: WorkerOptions, console: Console, is_supervised: bool) -> None:
     began_at = time.monotonic()
     worker: Supervisor | ThreadedWorker
-    problem = None
     if is_supervised:
         worker = Supervisor(options, console)
-        problem = worker.run(on_ready=lambda: console.say(_banner(worker.id, options)))
+        worker.run(on_ready=lambda: console.say(_banner(worker.id, options)))
     else:
         if options.processes > 1 or options.max_memory:
             events.logger.warning("This worker cannot start processes, so it runs its jobs on threads.")
@@ -36,8 +35,8 @@ def serve(options: WorkerOptions, console: Console, is_supervised: bool) -> None
         worker = ThreadedWorker(replace(options, max_memory=None), console)
         _serve_here(worker, options, console)
     console.show_totals(worker.totals, time.monotonic() - began_at)
-    if problem:
-        raise WorkerLost(problem)
+    if worker.problem:
+        raise WorkerLost(worker.problem)
 
 
 def _serve_here(worker: ThreadedWorker, options: WorkerOptions, console: Console) -> None:

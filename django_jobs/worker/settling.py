@@ -14,6 +14,8 @@ from django_jobs.states import State
 Settled = list[tuple[Run, State | None]]
 
 _SUSPECT_AFTER = 3
+# No store refuses less text than this, so a smaller outcome's failures are the store's own.
+_NEVER_TOO_LARGE = 10_000
 
 
 class Settler:
@@ -36,6 +38,8 @@ class Settler:
                 states |= self._already_written([run for run in runs if run.job.id not in states])
         except Exception:
             self._failures += 1
+            if is_careful:  # its row may be locked, while the others' are not
+                self.pending.append(self.pending.pop(0))
             raise
         done = set(runs)
         self.pending = [] if len(done) == len(self.pending) else [r for r in self.pending if r not in done]
@@ -48,14 +52,18 @@ class Settler:
 
     def _write_alone(self, run: Run) -> dict[str, State]:
         """One outcome that the store will never take must not hold up the others, or its own job."""
+        outcome = run.outcome
+        texts = (outcome.result, outcome.errors, outcome.checkpoint)
+        if sum(len(text) for text in texts if text) < _NEVER_TOO_LARGE:
+            return self._write([run])
         with suppress(StoreError):
             return self._write([run])
-        # If a small write goes through and this one again does not, its size or its text is at fault.
+        # If a small write goes through and this one again does not, its size is at fault.
         self._driver.save(run.job, progress=run.job.progress or "null")
         try:
             return self._write([run])
         except StoreError as error:
-            bare = replace(run.outcome, result=None, progress=None, checkpoint=None)
+            bare = replace(outcome, result=None, progress=None, checkpoint=None)
             refusal = StoreError(f"The store refused the details of this attempt: {str(error)[:500]}")
         errors.attach(run, bare, refusal)
         return self._driver.settle([bare])

@@ -97,10 +97,25 @@ class Slots:
             # The latest to go idle, so that the others can let go of their connections.
             self._idle_threads.pop().put((slot, run))
         else:
-            name = f"jobs-{len(self._threads) + 1}"
-            thread = threading.Thread(target=self._serve_on_thread, args=(slot, run), name=name, daemon=True)
-            self._threads.append(thread)
+            self._add_thread(slot, run)
+
+    def _add_thread(self, slot: int, run: Run) -> None:
+        name = f"jobs-{len(self._threads) + 1}"
+        thread = threading.Thread(target=self._serve_on_thread, args=(slot, run), name=name, daemon=True)
+        try:
             thread.start()
+        except RuntimeError as error:
+            self._hand_back(run)
+            if self._threads:  # the system's limit: carry on with the slots that have a thread
+                self.size -= 1
+                events.logger.error(
+                    "Now running %d jobs at a time, since the system says: %s", self.size, error
+                )
+            else:
+                self._free.append(slot)
+                raise
+        else:
+            self._threads.append(thread)
 
     def _serve_on_thread(self, slot: int, run: Run | None) -> None:
         inbox: queue.SimpleQueue[tuple[int, Run] | None] = queue.SimpleQueue()

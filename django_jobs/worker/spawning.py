@@ -17,7 +17,10 @@ from typing import Any
 
 from django.conf import settings
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT]
+# A closed terminal, unless nohup has said to ignore that.
+if os.name == "posix" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+    STOP_SIGNALS.append(signal.SIGHUP)
 
 _VARIABLE = "DJANGO_JOBS_ORDERS"
 _BOOTSTRAP = (

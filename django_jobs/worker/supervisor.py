@@ -27,7 +27,8 @@ _RESTART_PAUSES = (0.1, 30)
 _STEADY_AFTER = 10
 # A child that drains for longer gets its replacement beside it.
 _REPLACE_AFTER = 5
-_HAND_BACK_WITHIN = 3
+# After the last child has ended. With the default SHUTDOWN_TIMEOUT, all is over in under 30 s.
+_LEAVE_WITHIN = 4
 
 
 class Supervisor:
@@ -38,7 +39,7 @@ class Supervisor:
         self._settings = get_connection(options.connection).settings
         self._bell = Bell()
         self._stops = StopRequests(self._bell)
-        self._keeper = Keeper(self.id, options, self, console)
+        self._keeper = Keeper(self, options, console)
         self._children: list[ChildProcess] = []
         self._numbers = count(1)
         self._vacancies = [0.0] * options.processes  # when each may be filled
@@ -47,7 +48,7 @@ class Supervisor:
         self._kill_at = math.inf
         self._totals = Totals()
         self._inquiry: threading.Thread | None = None
-        self._problem: str | None = None
+        self.problem: str | None = None
 
     @property
     def is_stopping(self) -> bool:
@@ -63,31 +64,32 @@ class Supervisor:
     def request_stop(self) -> None:
         self._stops.request()
 
-    def run(self, on_ready: Callable[[], object]) -> str | None:
-        """Returns when it has stopped, with what went wrong if something did."""
+    def run(self, on_ready: Callable[[], object]) -> None:
+        """Returns when it has stopped. `problem` then says what went wrong, if something did."""
         restore_signals = spawning.on_stop_signal(self._stops.note_signal)
         on_child_exit = signal.signal(signal.SIGCHLD, lambda *_: self._bell.ring())
         try:
             self._keeper.start()
             on_ready()
             ticked_at = time.monotonic()
+            self._fill_vacancies()
             while self._children or (self._vacancies and not self.is_stopping):
+                self._bell.wait(TICK)
                 now = time.monotonic()
                 self._tick(min(now - ticked_at, 2 * TICK))
                 ticked_at = now
-                if self._children or (self._vacancies and not self.is_stopping):
-                    self._bell.wait(TICK)
             self._finish()
         finally:
             signal.signal(signal.SIGCHLD, on_child_exit)
             restore_signals()
-        return self._problem
 
     def _tick(self, elapsed: float) -> None:
         for child in list(self._children):
             child.observe(elapsed)
+            code = child.process.poll()
+            # After the poll: a child may start and die of its first job between the two.
             self._has_worked |= child.board.header.phase != Phase.STARTING
-            if (code := child.process.poll()) is not None:
+            if code is not None:
                 self._bury(child, code)
             elif child.is_beyond_help(self._settings.lease):
                 events.logger.warning("Worker %s does not respond, so its process is killed.", child.worker)
@@ -121,7 +123,7 @@ class Supervisor:
         if casualty.cause:
             self._report(WorkerLost(casualty.cause))
         if casualty.cause and code >= 0 and not self._has_worked:
-            self._problem = f"{casualty.cause} It could not start."
+            self.problem = f"{casualty.cause} It could not start."
             self.request_stop()
         elif header.exit != Exit.BURST_DONE:
             is_early = casualty.cause and time.monotonic() - child.started_at < _STEADY_AFTER
@@ -180,11 +182,9 @@ class Supervisor:
                 child.kill()
 
     def _finish(self) -> None:
-        deadline = time.monotonic() + _HAND_BACK_WITHIN
+        deadline = time.monotonic() + _LEAVE_WITHIN
         while self._keeper.has_unfreed_jobs and time.monotonic() < deadline:
             time.sleep(0.01)
         if self._keeper.has_unfreed_jobs:
-            self._problem = (
-                "The store did not answer. Unfinished jobs will run again when their leases lapse."
-            )
-        self._keeper.close(within=1)
+            self.problem = "The store did not answer. Unfinished jobs will run again when their leases lapse."
+        self._keeper.close(within=max(deadline - time.monotonic(), 0))

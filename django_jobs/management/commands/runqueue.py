@@ -66,26 +66,28 @@ class Command(BaseCommand):
             settings.SILENCED_SYSTEM_CHECKS = silenced
 
     def _start(self, options: WorkerOptions, console: consoles.Console, given: dict[str, Any]) -> None:
+        is_supervised = serving.can_supervise(options)
+        if given["reload"] and (options.burst or not is_supervised):
+            raise CommandError("--reload needs a worker that can start processes, and no --burst.")
         if given["migrate"]:
             self._migrate(options)
         startup.verify(options)
         for key, problem in timetable.problems.items():
             events.logger.error("The schedule %r will not fire. %s", key, problem)
-        is_supervised = serving.can_supervise(options)
         if is_supervised:
             connections.close_all()
-        if not given["reload"]:
-            serving.serve(options, console, is_supervised)
-        elif is_supervised and not options.burst:
+        if given["reload"]:
             reloading.run_with_reloader(options, console)
         else:
-            raise CommandError("--reload needs a worker that can start processes, and no --burst.")
+            serving.serve(options, console, is_supervised)
 
     def _migrate(self, options: WorkerOptions) -> None:
         if alias := get_connection(options.connection).configured_driver.database:
             try:
+                # Unwrapped, since each wrapper would end a line that `migrate` means to continue.
+                stdout = self.stdout._out
                 call_command(
-                    "migrate", "django_jobs", database=alias, verbosity=options.verbosity, stdout=self.stdout
+                    "migrate", "django_jobs", database=alias, verbosity=options.verbosity, stdout=stdout
                 )
             except Error as error:
                 raise CommandError(
@@ -95,7 +97,12 @@ class Command(BaseCommand):
 
 def _read_options(given: dict[str, Any]) -> WorkerOptions:
     alias = given["connection"].strip()
-    concurrency = given["concurrency"] or get_connection(alias).settings.concurrency
+    default = get_connection(alias).settings.concurrency
+    concurrency = default if given["concurrency"] is None else given["concurrency"]
+    # What call_command() is given as keywords has not been through the parser.
+    for name, least in {"prefetch": 0, "max_jobs": 1, "max_memory": 1}.items():
+        if given[name] is not None:
+            validation.whole_number(given[name], f"--{name.replace('_', '-')}", least)
     return WorkerOptions(
         alias,
         validation.queues(given["queue"]),

@@ -3,13 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from asgiref.sync import sync_to_async
-
 from django_jobs import clock, validation
 from django_jobs.clock import Duration
 from django_jobs.drivers import Gate
 from django_jobs.exceptions import Snooze
 from django_jobs.execution.locks import pass_gate
+from django_jobs.execution.pipeline import off_loop
 from django_jobs.execution.running import RunningJob
 from django_jobs.keys import KeySource
 
@@ -32,7 +31,7 @@ class _Limit:
         return call_next()
 
     async def acall(self, job: RunningJob, call_next: Callable[[], Awaitable[Any]]) -> Any:
-        await sync_to_async(self._enter)(job)
+        await off_loop(lambda: self._enter(job))
         return await call_next()
 
     def _enter(self, job: RunningJob) -> None:

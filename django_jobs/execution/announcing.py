@@ -1,13 +1,17 @@
 """Tells the project how a run ended, once the store has accepted that."""
 
 import logging
+from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import replace
 
 from django.dispatch import Signal
 
-from django_jobs import clock, events, signals
+from django_jobs import carrying, clock, events, signals
 from django_jobs.drivers import StoredJob
+from django_jobs.execution import executor
 from django_jobs.execution.run import Run
+from django_jobs.records import readable_payload
 from django_jobs.states import FINAL, State
 from django_jobs.wording import printable
 
@@ -32,7 +36,22 @@ def announce(run: Run, state: State) -> None:
     if signal and signal.receivers:
         named = {"exception": run.error} if signal in (signals.job_failed, signals.job_retrying) else {}
         record = run.host.connection.record(as_settled(run, state))
-        events.send(signal, run.definition and run.definition.target, job=record, **named)
+        copy_context().run(_send_as_dispatched, run, signal, job=record, **named)
+
+
+def _send_as_dispatched(run: Run, signal: Signal, **named: object) -> None:
+    """With the job's tenant and context, where its models are. If they cannot be restored, without."""
+    is_sent = False
+    try:
+        with ExitStack() as stack:
+            carrying.restore(stack, executor.inherit(run, readable_payload(run.job)))
+            is_sent = True
+            events.send(signal, run.definition and run.definition.target, **named)
+    except (Exception, SystemExit) as error:
+        message = "A carrier raised %s around a signal of job %s."
+        events.logger.warning(message, type(error).__name__, run.job.id, extra=events.log_fields(run.job))
+    if not is_sent:
+        events.send(signal, run.definition and run.definition.target, **named)
 
 
 def as_settled(run: Run, state: State) -> StoredJob:

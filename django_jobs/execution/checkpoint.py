@@ -1,5 +1,6 @@
 """What a job keeps from one run to the next. docs/storage-formats.md lists its fields."""
 
+import threading
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,11 @@ from django_jobs.serialization import dumps
 
 @dataclass(slots=True)
 class Checkpoint:
-    steps: dict[str, Any] = field(default_factory=dict)  # encoded results, by name
+    steps: dict[str, Any] = field(default_factory=dict)  # encoded results, by path
     cursors: dict[str, Any] = field(default_factory=dict)  # [items done, encoded key of the last], by loop
     unknown_since: int | None = None  # when a worker first found that it could not run the job
+    # A job may take steps on several threads, and an older write must not land last.
+    writing: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def load(cls, text: str | None) -> "Checkpoint":

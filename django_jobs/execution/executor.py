@@ -11,7 +11,7 @@ from django_jobs.calls import Definition
 from django_jobs.exceptions import InvalidPayload, UnknownJob
 from django_jobs.execution import outcomes, pipeline
 from django_jobs.execution.run import Run, current_run
-from django_jobs.serialization import is_plain
+from django_jobs.serialization import dumps, is_plain
 
 
 def prepare(run: Run) -> Definition | None:
@@ -26,6 +26,8 @@ def prepare(run: Run) -> Definition | None:
     except Exception as error:
         outcomes.unreadable(run, error)
         return None
+    if run.job.checkpoint:
+        outcomes.recognised(run)
     if timeout := timeout_of(run, run.payload):
         run.timeout, run.deadline = timeout, run.started_at + timeout
     return definition
@@ -57,9 +59,10 @@ def execute(run: Run, definition: Definition) -> None:
 def needs_thread(run: Run, definition: Definition) -> bool:
     """Whether an async job has middleware or carriers that only `execute` can run."""
     settings = run.host.settings
-    carriers = [carrier for carrier, _ in carrying.to_restore(settings, run.payload, run.job.tenant)]
+    carried = carrying.to_restore(settings, run.payload, run.job.tenant)
     return not (
-        all(getattr(carrier, "async_safe", False) for carrier in carriers)
+        # Decoding a value that is not plain may be a query.
+        all(getattr(carrier, "async_safe", False) and is_plain(dumps(value)) for carrier, value in carried)
         and all(map(pipeline.async_form, settings.middleware + definition.middleware))
     )
 
@@ -84,13 +87,18 @@ async def aexecute(run: Run, definition: Definition) -> None:
         outcomes.returned(run, result)
 
 
+def inherit(run: Run, payload: payloads.Payload) -> carrying.Carried:
+    """Pass the job's tenant on to whatever this context dispatches. Return what there is to restore."""
+    tenant = carrying.stored_tenant(payload, run.job.tenant)
+    carrying.inherited_tenant.set(tenant)
+    return carrying.to_restore(run.host.settings, payload, tenant)
+
+
 def _enter(run: Run) -> carrying.Carried:
     current_run.set(run)
     if run.job.tenant is None and "context" not in run.payload:
         return []
-    tenant = carrying.stored_tenant(run.payload, run.job.tenant)
-    carrying.inherited_tenant.set(tenant)
-    return carrying.to_restore(run.host.settings, run.payload, tenant)
+    return inherit(run, run.payload)
 
 
 def _perform(run: Run, definition: Definition) -> str | Exception | None:

@@ -13,6 +13,14 @@ from django_jobs.drivers import Driver, Gate
 T = TypeVar("T")
 
 
+def is_on_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Host:
     def __init__(self, connection: Connection, worker: str) -> None:
         self.connection = connection
@@ -22,11 +30,7 @@ class Host:
 
     def ask(self, call: Callable[[Driver], T]) -> T:
         """Make a store call for a running job, from a thread or from an event loop."""
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
+        if is_on_loop():
             # Django refuses queries on a thread that runs a loop.
             return self.blocking_executor().submit(lambda: call(self.driver())).result()
         return call(self.driver())

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from django_jobs import backoff, clock, events
+from django_jobs import backoff, clock, events, payloads
 from django_jobs.drivers import Outcome
 from django_jobs.exceptions import Fail, InvalidJob, JobStopped, JobTimeout, Snooze, WorkerLost
 from django_jobs.execution import errors
@@ -84,6 +84,12 @@ def unknown(run: Run, error: Exception) -> None:
             _log(run, logging.WARNING, "waits for a worker that can run it", str(error))
 
 
+def recognised(run: Run) -> None:
+    """If it is ever unknown again, that wait starts afresh."""
+    if run.checkpoint.unknown_since:
+        run.checkpoint.unknown_since, run.has_unsaved_checkpoint = None, True
+
+
 def crashed(run: Run, cause: str, was_alone: bool) -> None:
     """Only a job that had its process to itself can be blamed for the end of it."""
     is_final = run.job.crashes + 1 >= run.host.settings.max_crashes and (was_alone or must_run_alone(run))
@@ -146,7 +152,9 @@ def _backoff(run: Run, error: BaseException) -> float:
         try:
             return clock.seconds(policy(run.job.attempts, error), "What a backoff returns")
         except BaseException as problem:
-            _log(run, logging.ERROR, "has a backoff that does not work", repr(problem))
+            _log(
+                run, logging.ERROR, "has a backoff that does not work", payloads.scrub(repr(problem), payload)
+            )
     return _LAST_RESORT(run.job.attempts)
 
 

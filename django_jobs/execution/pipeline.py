@@ -11,7 +11,7 @@ from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 
 from django_jobs import events, signals
 from django_jobs.calls import Definition
-from django_jobs.exceptions import JobStopped
+from django_jobs.exceptions import InvalidJob, JobStopped
 from django_jobs.execution.run import Run, Stop
 from django_jobs.execution.running import RunningJob
 
@@ -22,7 +22,11 @@ def call(run: Run, definition: Definition, layers: Layers) -> Any:
     if layers:
         if _is_async(layers[0]):
             return async_to_sync(acall)(run, definition, layers)
-        return layers[0](RunningJob(run), lambda: call(run, definition, layers[1:]))
+        result = layers[0](RunningJob(run), lambda: call(run, definition, layers[1:]))
+        if inspect.iscoroutine(result):
+            result.close()
+            raise InvalidJob(f"The middleware {layers[0]!r} returned a coroutine. Make it an `async def`.")
+        return result
     if definition.is_async:
         return async_to_sync(acall)(run, definition, ())
     if run.job.key_until == "started" or signals.job_started.receivers:
@@ -36,12 +40,26 @@ def call(run: Run, definition: Definition, layers: Layers) -> Any:
 
 async def acall(run: Run, definition: Definition, layers: Layers) -> Any:
     if layers and (layer := async_form(layers[0])):
-        return await layer(RunningJob(run), lambda: acall(run, definition, layers[1:]))
+        result = await layer(RunningJob(run), lambda: acall(run, definition, layers[1:]))
+        # After `return call_next()` with no await, the job would succeed without having run.
+        return await result if inspect.iscoroutine(result) else result
     if layers or not definition.is_async:
-        return await sync_to_async(call)(run, definition, layers)
+        return await off_loop(lambda: call(run, definition, layers))
     if run.job.key_until == "started" or signals.job_started.receivers:
         await sync_to_async(_mark_start)(run, definition)
     return await _await(run, definition.run(*run.args, **run.kwargs))
+
+
+async def off_loop(function: Callable[[], Any]) -> Any:
+    """Run the project's sync code from a coroutine."""
+
+    def guarded() -> Any:
+        try:
+            return function()
+        except StopIteration as error:  # a future cannot hold one, and would never be done
+            raise RuntimeError("The job raised StopIteration.") from error
+
+    return await sync_to_async(guarded)()
 
 
 def async_form(layer: Callable[..., Any]) -> Callable[..., Awaitable[Any]] | None:

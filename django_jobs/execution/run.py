@@ -46,6 +46,7 @@ class Run:
     asked_at = math.inf
     interrupt: Callable[[], object] | None = None  # cancels its coroutine, from any thread
     progress: tuple[float, float | None, str] | None = None
+    stated_total: float | None = None  # by the job itself, for a loop that cannot count its items
     saved_progress: object = None
     has_unsaved_checkpoint = False
     thread: int | None = None

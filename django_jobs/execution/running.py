@@ -1,17 +1,18 @@
 """`current_job()`: a job as its own code and its middleware see it."""
 
 import logging
-import math
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypeVar, overload
 
-from django_jobs import clock, events
+from django_jobs import clock
 from django_jobs.drivers import Driver
 from django_jobs.exceptions import InvalidJob, InvalidState
 from django_jobs.execution import steps
 from django_jobs.execution.iterating import Iteration
 from django_jobs.execution.locks import Counters, Locks
+from django_jobs.execution.logs import JobLog
 from django_jobs.execution.run import Run, Stop, current_run
 from django_jobs.records import JobRecord
 from django_jobs.wording import storable
@@ -87,7 +88,7 @@ class RunningJob:
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
-        return _JobLog(events.logger.getChild("job"), events.log_fields(self._run.job))
+        return JobLog(self._run)
 
     @property
     def locks(self) -> Locks:
@@ -115,7 +116,8 @@ class RunningJob:
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """Cheap enough for every row: the worker stores the latest about twice a second."""
         text = storable(str(message), MAX_PROGRESS_MESSAGE) if message else ""
-        self._run.progress = (_amount(done), None if total is None else _amount(total), text)
+        total = self._run.stated_total = None if total is None else _amount(total)
+        self._run.progress = (_amount(done), total, text)
 
     def step(self, name: str, function: Callable[[], T]) -> T:
         """Call `function` and store its result; a rerun gets that instead. Await it if it is async."""
@@ -163,16 +165,9 @@ class _Parents(Sequence[JobRecord]):
         return [host.connection.record(job) for job in jobs]
 
 
-class _JobLog(logging.LoggerAdapter[logging.Logger]):
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
-        # The stock adapter drops the caller's own `extra`.
-        kwargs["extra"] = {**(self.extra or {}), **(kwargs.get("extra") or {})}
-        return msg, kwargs
-
-
 def _amount(value: Any) -> float:
     try:
-        if 0 <= value < math.inf:
+        if 0 <= value <= sys.float_info.max:
             return value if type(value) is int else float(value)
     except (TypeError, ArithmeticError):
         pass

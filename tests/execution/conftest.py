@@ -1,0 +1,1 @@
+from tests.dispatching.support import isolated  # noqa: F401

@@ -1,0 +1,70 @@
+import uuid
+from pathlib import Path
+
+import pytest
+
+from django_jobs import checks
+from tests.support.addresses import database_settings
+from tests.support.servers import create_database, drop_database
+
+ROOT = Path(__file__).parents[2]
+SHARED = [
+    "django_tenants",
+    "tests.tenants",
+    "django.contrib.contenttypes",
+    "django.contrib.auth",
+    "django_jobs",
+]
+
+
+@pytest.fixture
+def project(store):
+    """Subprocesses are a django-tenants project, on a database of their own."""
+    name = f"tenants_{uuid.uuid4().hex[:12]}"
+    database = database_settings(create_database(store.url, name))
+    store.override(
+        here=False,
+        DATABASES={"default": database | {"ENGINE": "django_tenants.postgresql_backend"}},
+        DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
+        SHARED_APPS=SHARED,
+        TENANT_APPS=["tests.app"],
+        INSTALLED_APPS=[*SHARED, "tests.app"],
+        TENANT_MODEL="tenants.Client",
+        TENANT_DOMAIN_MODEL="tenants.Domain",
+        MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
+        ROOT_URLCONF="tests.tenants.urls",
+        ALLOWED_HOSTS=[".test"],
+    )
+    store.configure(here=False, TENANT="tests.tenants.carriers.Schema", POLL_INTERVAL=0.05)
+    yield store
+    drop_database(store.url, name)
+
+
+@pytest.mark.stores("postgres")
+@pytest.mark.parametrize("mode", ["on_commit", "atomic"])
+def test_jobs_run_in_the_schema_that_dispatched_them(project, ledger, mode):
+    project.configure(here=False, DISPATCH=mode)
+    project.manage("open_shops", check=True)
+    project.manage("runqueue", "--burst", "--concurrency", 1, check=True)
+    assert sorted((each["schema"], each["who"], each["name"]) for each in ledger.read("saw")) == [
+        ("acme", "follow_up", "Ada and friend of Ada"),
+        ("acme", "receiver", "Ada"),
+        ("acme", "welcome", "Ada"),
+        ("globex", "follow_up", "Grace and friend of Grace"),
+        ("globex", "receiver", "Grace"),
+        ("globex", "welcome", "Grace"),
+        *[("public", "wander", None)] * 2,
+    ]
+
+
+def test_the_documented_carrier_is_the_tested_one():
+    assert (ROOT / "tests/tenants/carriers.py").read_text() in (ROOT / "docs/tenants.md").read_text()
+
+
+def test_job_tables_in_each_tenants_schema_fail_the_check(settings):
+    settings.TENANT_APPS = ["tests.app"]
+    assert checks.check_configuration() == []
+    settings.TENANT_APPS = ["tests.app", "django_jobs"]
+    assert [each.id for each in checks.check_configuration()] == ["django_jobs.E004"]
+    settings.JOBS = {"default": {"DRIVER": "memory"}}
+    assert checks.check_configuration() == []

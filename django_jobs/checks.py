@@ -25,7 +25,13 @@ def check_configuration(**kwargs: Any) -> list[checks.CheckMessage]:
     problems = dict.fromkeys(_wrong_settings())
     if problems:
         return [checks.Error(problem, id="django_jobs.E001") for problem in problems]
-    return [*_misspelt_settings(), *_wrong_jobs(), *_wrong_schedules(), *_erasable_stores()]
+    return [
+        *_misspelt_settings(),
+        *_wrong_jobs(),
+        *_wrong_schedules(),
+        *_erasable_stores(),
+        *_unseen_tables(),
+    ]
 
 
 @checks.register("django_jobs", deploy=True)
@@ -122,3 +128,16 @@ def _erasable_stores() -> Iterator[checks.CheckMessage]:
                 hint="Give the jobs a database number that no cache uses.",
                 id="django_jobs.W002",
             )
+
+
+def _unseen_tables() -> Iterator[checks.CheckMessage]:
+    """django-tenants would put job tables in each schema, and a dispatch would find those first."""
+    is_per_tenant = any(
+        str(app).split(".")[0] == "django_jobs" for app in getattr(settings, "TENANT_APPS", ())
+    )
+    if is_per_tenant and any(get_connection(alias).configured_driver.database for alias in conf.aliases()):
+        yield checks.Error(
+            "django_jobs is in TENANT_APPS, so a tenant's jobs would be stored where no worker looks.",
+            hint="List it in SHARED_APPS only.",
+            id="django_jobs.E004",
+        )

@@ -1,0 +1,80 @@
+import argparse
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import django
+
+from tests.support import overrides
+from tests.support.servers import SERVERS, Unavailable
+
+STORES = ("sqlite", *SERVERS)
+FULL = {"jobs": 100_000, "faults": 100}
+SHORT = {"jobs": 3000, "faults": 12}
+# Without the admin, a process starts sooner and a kill costs less.
+SETTINGS = {
+    "INSTALLED_APPS": ["django.contrib.contenttypes", "django_jobs"],
+    "JOBS_MODULES": ["tests.chaos.jobs"],
+    "ROOT_URLCONF": None,
+    "MIDDLEWARE": [],
+    "TEMPLATES": [],
+}
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m tests.chaos", description="Run workers under faults on throw-away stores, and check them."
+    )
+    add = parser.add_argument
+    add("--short", action="store_true", help="{jobs:,} jobs and {faults} faults a store.".format(**SHORT))
+    add("--store", action="append", choices=STORES, type=str.lower, help="May be repeated. Default: all.")
+    add("--seed", type=int, default=1, help="Chooses the jobs and the faults. Default: 1.")
+    add("--jobs", type=positive, help=f"At least this many accepted jobs. Default: {FULL['jobs']:,}.")
+    add("--faults", type=positive, help=f"At least this many faults. Default: {FULL['faults']}.")
+    add("--lease", type=positive, default=3, help="LEASE, in seconds. Default: 3.")
+    add("--recovery", action="store_true", help="Instead, time how soon a killed job starts again.")
+    options = parser.parse_args()
+    for name, default in (SHORT if options.short else FULL).items():
+        setattr(options, name, getattr(options, name) or default)
+    return options
+
+
+def main() -> int:
+    options = read_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(line_buffering=True)
+    os.environ.update(overrides.environment(SETTINGS))
+    django.setup()
+
+    from tests.chaos import recovery, trial
+    from tests.chaos.stage import open_stage
+
+    failed = []
+    for name in options.store or STORES:
+        folder = Path(tempfile.mkdtemp(prefix=f"jobs-chaos-{name}-"))
+        try:
+            with open_stage(name, folder, SETTINGS, options.lease) as stage:
+                has_passed = (recovery if options.recovery else trial).run(stage, options)
+        except (Unavailable, AssertionError) as error:
+            print(f"{name}: the run could not go on. {error}")
+            has_passed = False
+        if has_passed:
+            shutil.rmtree(folder)
+        else:
+            failed.append(name)
+            print(f"The ledger and the processes' logs are in {folder}\n")
+    print(f"FAILED on {', '.join(failed)}, with seed {options.seed}." if failed else "Passed.")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

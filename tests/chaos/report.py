@@ -1,0 +1,62 @@
+"""The table of a run, and the evidence for each broken rule."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from tests.chaos import rules
+from tests.chaos.evidence import Evidence, Job
+
+_BREACHES_SHOWN = 2
+_JOBS_SHOWN = 5
+
+
+def judge(evidence: Evidence, heading: str) -> bool:
+    """Print the verdict. A rule that met no case fails too, since the run then says nothing about it."""
+    fates = Counter()
+    for unit in evidence.events["unit"]:
+        fates[unit["fate"]] += unit["size"]
+    print(heading)
+    print(f"  jobs:    {_tally(fates)}")
+    print(f"  faults:  {_tally(fault['kind'] for fault in evidence.events['fault'])}")
+    print(f"  repeats: {_tally(cause or 'UNEXPLAINED' for _, cause in rules.repeats(evidence))}")
+    print(f"  {'rule':<42}{'cases':>8}{'broken':>8}")
+    broken, is_complete = {}, True
+    for title, rule in rules.RULES.items():
+        cases = list(rule(evidence))
+        broken[title] = [each for each in cases if each]
+        is_complete &= bool(cases)
+        print(f"  {title:<42}{len(cases):>8,}{len(broken[title]):>8,}{'' if cases else '  NOT EXERCISED'}")
+    for title, breaches in broken.items():
+        for breach in breaches[:_BREACHES_SHOWN]:
+            print(f"\nBROKEN, {title}: {breach.problem}")
+            for job in breach.jobs[:_JOBS_SHOWN]:
+                _show(job, evidence)
+    print()
+    return is_complete and not any(broken.values())
+
+
+def _tally(things: Iterable[str]) -> str:
+    counts = Counter(things)
+    return f"{counts.total():,} ({', '.join(f'{count:,} {name}' for name, count in counts.most_common())})"
+
+
+def _show(job: Job, evidence: Evidence) -> None:
+    print(f"  job {job.id} ({job.tag}): {job.state}, {job.attempts} attempts, {job.crashes} crashes")
+    for error in job.errors:
+        print(f"    error: {error}")
+    zero = evidence.events["unit"][0]["at"]
+    lines = []
+    for run in job.runs:
+        end = f"{run.raised or 'returned'} at {run.end['at'] - zero:.3f}" if run.end else "never ended"
+        lines.append(
+            (run["at"], f"run under claim {run['token']}, worker {run['worker']}/{run['pid']}: {end}")
+        )
+    times = [at for at, _ in lines]
+    for fault in evidence.events["fault"] if times else ():
+        if fault["began"] <= max(times) and fault["at"] >= min(times) - evidence.lease:
+            target = fault.get("child") or fault.get("worker") or "all"
+            lines.append(
+                (fault["began"], f"fault: {fault['kind']} ({target}) until {fault['at'] - zero:.3f}")
+            )
+    for at, text in sorted(lines):
+        print(f"    {at - zero:8.3f}  {text}")

@@ -1,0 +1,258 @@
+"""What must hold after a run. A rule yields None for each case that keeps it, and a Breach for the others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+from tests.chaos.evidence import ITEMS, RATE, RATE_WINDOW, TICK_EVERY, Entry, Evidence, Job, Run, expected_of
+
+# A store's clock counts whole milliseconds.
+_ROUNDING = 0.002
+
+
+class Breach(NamedTuple):
+    problem: str
+    jobs: tuple[Job, ...]
+
+
+Cases = Iterator[Breach | None]
+
+RULES: dict[str, Callable[[Evidence], Cases]] = {}
+
+
+def rule(title: str) -> Callable[[Callable[[Evidence], Cases]], object]:
+    return lambda function: RULES.setdefault(title, function)
+
+
+def case(holds: object, problem: str, *jobs: Job) -> Breach | None:
+    return None if holds else Breach(problem, jobs)
+
+
+@rule("accepted jobs ended as planned")
+def finished(evidence: Evidence) -> Cases:
+    for unit in evidence.units("accepted", "unsure"):
+        members = evidence.members(unit)
+        for index in range(unit["size"] if members or unit["fate"] == "accepted" else 0):
+            job, expected = members.get(index), expected_of(unit, index)
+            if job is None:
+                yield Breach(f"{unit['name']}/{index} ({unit['fate']}) is lost", ())
+            elif len(twins := evidence.by_tag[job.tag]) > 1:
+                yield Breach("one dispatch made two jobs", tuple(twins))
+            elif job.state != expected["state"]:
+                yield Breach(f"it is {job.state}, not {expected['state']}", (job,))
+            elif job.state == "cancelled":
+                yield case(not job.runs, "it was cancelled, and ran", job)
+            elif job.attempts != expected["attempts"]:
+                yield Breach(f"it has {job.attempts} attempts, not {expected['attempts']}", (job,))
+            else:
+                has_run = job.runs and job.runs[-1].end
+                yield case(has_run, f"it is {job.state}, and its last run never ended", job)
+
+
+@rule("none is stranded")
+def not_stranded(evidence: Evidence) -> Cases:
+    for job in evidence.jobs.values():
+        yield case(job.state in ("succeeded", "failed", "cancelled"), f"it is {job.state}", job)
+
+
+@rule("rolled-back jobs left no trace")
+def rolled_back(evidence: Evidence) -> Cases:
+    for unit in evidence.units("rolled back"):
+        members = evidence.members(unit)
+        for index in range(unit["size"]):
+            yield Breach("it was rolled back", (members[index],)) if index in members else None
+
+
+def repeats(evidence: Evidence) -> Iterator[tuple[Job, str | None]]:
+    """Each run that is neither a first nor a planned retry, with the kind of fault that accounts for it."""
+    for job in evidence.jobs.values():
+        for earlier, later in pairwise(job.runs):
+            if earlier.raised != "ConnectionError" or later["attempt"] != earlier["attempt"] + 1:
+                yield job, _cause(evidence, earlier, later)
+
+
+def _cause(evidence: Evidence, earlier: Run, later: Run) -> str | None:
+    # A claim waits up to a second for its turn, and a lease that an outage wore down lapses after it.
+    since = earlier["entered"] - 1
+    faults = [each for each in evidence.events["fault"] if each["began"] <= later["at"]]
+    for fault in faults:
+        is_hit = fault.get("child") == earlier["pid"] or fault.get("worker") == earlier["worker"]
+        if is_hit and fault["at"] >= since:
+            return fault["kind"]
+    for fault in faults:
+        if (
+            fault["at"] >= since
+            and later["crashes"] > earlier["crashes"]
+            and _stops_heartbeats(evidence, fault)
+        ):
+            return f"lease lapsed: {fault['kind']}"
+    return None
+
+
+def _stops_heartbeats(evidence: Evidence, fault: Entry) -> bool:
+    """A lost reply never does. A frozen worker does on SQLite, if it has the write lock."""
+    kinds = ["store restarted", "store locked", *(["worker paused"] if evidence.store == "sqlite" else [])]
+    return fault["kind"] in kinds and fault["at"] - fault["began"] >= evidence.lease / 2
+
+
+@rule("each repeat run matches a fault")
+def explained(evidence: Evidence) -> Cases:
+    for job, cause in repeats(evidence):
+        yield case(cause, "it ran again, and no fault touched the run before", job)
+
+
+@rule("the result is the last claim's")
+def last_claim_wins(evidence: Evidence) -> Cases:
+    for job in evidence.jobs.values():
+        if job.state == "succeeded" and job.runs:
+            confirmed = [each["token"] for each in job.confirmations]
+            if job.result == job.token == job.runs[-1]["token"]:
+                yield case(confirmed in ([], [job.token]), f"success was announced for {confirmed}", job)
+            else:
+                yield Breach(
+                    f"the result is of claim {job.result}, and the last claim is {job.token}", (job,)
+                )
+
+
+@rule("stale claims changed nothing")
+def fenced(evidence: Evidence) -> Cases:
+    for job in evidence.jobs.values():
+        for stale, later in pairwise(job.runs):
+            if stale.end and stale.end["at"] > later["at"]:
+                late = {step["name"] for step in stale.noted("step") if step["at"] > later["at"]}
+                if saved := late & {step["name"] for step in stale.noted("stepped")}:
+                    yield Breach(f"the stale claim {stale['token']} saved the step {saved.pop()!r}", (job,))
+                else:
+                    yield case(
+                        job.result != stale["token"], f"the stale claim {stale['token']} ended it", job
+                    )
+
+
+@rule("a unique key had one holder")
+def unique(evidence: Evidence) -> Cases:
+    holders: dict[str, list[tuple[float, Job]]] = defaultdict(list)
+    for unit in evidence.units("accepted", "unsure"):
+        for job in evidence.members(unit).values() if unit["key"] else ():
+            # By then it was surely stored.
+            known = [run["at"] for run in job.runs] + ([unit["at"]] if unit["fate"] == "accepted" else [])
+            holders[unit["key"]].append((min(known, default=float("inf")), job))
+    for key, held in holders.items():
+        for (_, first), (since, second) in pairwise(sorted(held, key=lambda each: each[0])):
+            is_free = key.startswith("finished") and first.ended_at <= since
+            yield case(is_free, f"both held {key}", first, second)
+    for unit in evidence.units("duplicate"):
+        holder = next((job for _, job in holders[unit["key"]] if job.id == unit["holder"]), None)
+        if holder is None or evidence.members(unit):
+            yield Breach(f"{unit['name']} was wrongly called a duplicate of {unit['holder']}", ())
+        else:
+            has_ended = any(each["at"] < unit["began"] for each in holder.confirmations)
+            is_held = unit["key"].startswith("deleted") or not has_ended
+            yield case(is_held, f"it had ended, and still kept {unit['name']} out", holder)
+
+
+def _runs_by(evidence: Evidence, name: str) -> dict[str, list[tuple[Run, Job]]]:
+    """Runs whose start has this field, by its value, in order of time."""
+    groups = defaultdict(list)
+    for job in evidence.jobs.values():
+        for run in job.runs:
+            if name in run.start:
+                groups[run[name]].append((run, job))
+    return {key: sorted(runs, key=lambda each: each[0]["at"]) for key, runs in groups.items()}
+
+
+@rule("rate limits held")
+def rate(evidence: Evidence) -> Cases:
+    for key, runs in _runs_by(evidence, "rate").items():
+        for index, (last, _) in enumerate(runs):
+            # Each took its slot between entering its middleware and starting.
+            opens = last["at"] - RATE_WINDOW + _ROUNDING
+            inside = [job for run, job in runs[max(index - 100, 0) : index + 1] if run["entered"] > opens]
+            yield case(len(inside) <= RATE, f"{len(inside)} of {key} started in {RATE_WINDOW} s", *inside)
+
+
+@rule("concurrency limits held")
+def concurrency(evidence: Evidence) -> Cases:
+    for key, runs in _runs_by(evidence, "gate").items():
+        running: list[tuple[Run, Job]] = []
+        for run, job in runs:
+            # A slot goes with its claim, so a run that lost that does not count.
+            if run.end and run["crashes"] == job.crashes:
+                running = [*(each for each in running if each[0].end["at"] > run["at"]), (run, job)]
+                together = [job for _, job in running]
+                yield case(len(together) <= run["limit"], f"{len(together)} of {key} ran at once", *together)
+
+
+def _followers(evidence: Evidence, are_callbacks: bool) -> Cases:
+    for unit in evidence.units("accepted", "unsure"):
+        members = evidence.members(unit) if unit["expected"] else {}
+        for index, job in members.items():
+            expected = expected_of(unit, index)
+            parents = [members[each] for each in expected["after"] if each in members]
+            if parents and job.runs and expected.get("is_callback", False) == are_callbacks:
+                first = min(run["at"] for run in job.runs)
+                read = [note["results"] for run in job.runs for note in run.noted("read")]
+                if late := [parent for parent in parents if parent.ended_at > first]:
+                    yield Breach("the first started before the second had ended", (job, late[0]))
+                else:
+                    results = [parent.result for parent in parents]
+                    yield case(all(each == results for each in read), f"its parents gave {results}", job)
+
+
+@rule("chains and workflows kept order")
+def ordered(evidence: Evidence) -> Cases:
+    return _followers(evidence, are_callbacks=False)
+
+
+@rule("callbacks followed their batch")
+def called_back(evidence: Evidence) -> Cases:
+    return _followers(evidence, are_callbacks=True)
+
+
+@rule("each tick made one job")
+def ticked(evidence: Evidence) -> Cases:
+    for first, second in pairwise(sorted(evidence.by_tag["tick"], key=lambda job: job.tick or 0)):
+        gap = (second.tick or 0) - (first.tick or 0)
+        is_next = gap == TICK_EVERY * 1000 and second.state == "succeeded"
+        yield case(is_next, f"the ticks are {gap} ms apart, and the second is {second.state}", first, second)
+
+
+@rule("jobs ran as their tenant")
+def tenants(evidence: Evidence) -> Cases:
+    for unit in evidence.units("accepted", "unsure"):
+        for job in evidence.members(unit).values():
+            is_right = all(run["tenant"] == unit["tenant"] for run in job.runs)
+            yield case(is_right, f"its tenant is {unit['tenant']}", job)
+
+
+@rule("saved steps were not redone")
+def steps(evidence: Evidence) -> Cases:
+    for job in evidence.jobs.values():
+        saved: dict[str, str] = {}
+        for run in job.runs:
+            for step in run.noted("step"):
+                yield case(step["name"] not in saved, f"the step {step['name']!r} ran again", job)
+            for step in run.noted("stepped"):
+                if saved.setdefault(step["name"], step["value"]) != step["value"]:
+                    yield Breach(f"the step {step['name']!r} gave two results", (job,))
+
+
+@rule("loops went on from their cursor")
+def loops(evidence: Evidence) -> Cases:
+    for job in evidence.jobs.values():
+        passes = [(run, items) for run in job.runs if (items := [n["item"] for n in run.noted("item")])]
+        if passes:
+            done = {item for _, items in passes for item in items}
+            yield case(done == set(ITEMS), f"it skipped the items {sorted(set(ITEMS) - done)}", job)
+        for (earlier, before), (later, after) in combinations(passes, 2):
+            has_yielded = earlier.raised == "JobStopped" and later["crashes"] == earlier["crashes"]
+            is_onward = after[0] >= before[-1] + has_yielded
+            yield case(is_onward, f"it went back from item {before[-1]} to {after[0]}", job)
+
+
+@rule("workers stayed up, and stopped when told")
+def behaved(evidence: Evidence) -> Cases:
+    yield from (
+        Breach(f"worker {each['worker']} {each['problem']}", ()) for each in evidence.events["misbehaved"]
+    )
+    yield from (None for _ in evidence.events["fault"])

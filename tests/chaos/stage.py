@@ -1,0 +1,125 @@
+"""One store and its workers."""
+
+import contextlib
+import io
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from django.test import override_settings
+
+from tests.chaos import cues
+from tests.support import ledger, wait_until
+from tests.support.databases import ServerDatabase, SQLiteTemplate
+from tests.support.processes import Process
+from tests.support.servers import SERVERS
+from tests.support.stores import Store
+
+PATIENCE = 60
+SHUTDOWN_TIMEOUT = 2
+
+
+class Seat:
+    """A worker, started again when it ends, as a process manager would. A fault holds `lock` on it."""
+
+    def __init__(self, store: Store, processes: int) -> None:
+        self.lock = threading.Lock()
+        self._store = store
+        self._processes = processes
+        self.start()
+
+    @property
+    def has_started(self) -> bool:
+        return bool(cues.current().count("working", worker=self.process.pid))
+
+    def start(self) -> None:
+        with _spawning:
+            arguments = ("--concurrency", 8, "--processes", self._processes, "--verbosity", 0)
+            self.process: Process = self._store.worker(*arguments)
+
+    def revive(self) -> None:
+        """A worker refuses to start while the store is down. One that has started must never give up."""
+        if not self.process.running:
+            if self.has_started:
+                problem = f"exited by itself with {self.process.returncode}: {self.process.output[-500:]}"
+                ledger.record("misbehaved", worker=self.process.pid, problem=problem)
+            self.start()
+
+    def stop(self) -> None:
+        self.process.terminate()
+        deadline = time.monotonic() + PATIENCE
+        while self.process.running and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if self.process.running:
+            ledger.record("misbehaved", worker=self.process.pid, problem=f"ignored SIGTERM for {PATIENCE} s")
+            self.process.close()
+
+
+class Stage:
+    def __init__(self, store: Store, folder: Path, lease: int) -> None:
+        self.store = store
+        self.folder = folder
+        self.lease = lease
+        self.seats: list[Seat] = []
+
+    def add_workers(self, *processes: int) -> None:
+        self.seats += [Seat(self.store, count) for count in processes]
+        self.wait_for_workers()
+
+    def wait_for_workers(self) -> None:
+        wait_until(lambda: all(seat.has_started for seat in self.seats), PATIENCE, "the workers to start")
+
+    def seat_of(self, worker: int) -> Seat | None:
+        return next((seat for seat in self.seats if seat.process.pid == worker), None)
+
+    def revive_workers(self) -> None:
+        for seat in self.seats:
+            if seat.lock.acquire(blocking=False):
+                try:
+                    seat.revive()
+                finally:
+                    seat.lock.release()
+
+
+class _Settings:
+    """What `Store` needs of pytest-django's `settings` fixture."""
+
+    def __init__(self, cleanup: contextlib.ExitStack) -> None:
+        vars(self)["_cleanup"] = cleanup
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "DATABASES":  # `Store` switches the connections itself
+            self._cleanup.enter_context(override_settings(**{name: value}))
+
+
+# A store numbers its logs as it starts processes.
+_spawning = threading.Lock()
+
+
+@contextlib.contextmanager
+def open_stage(name: str, folder: Path, settings: dict[str, Any], lease: int) -> Iterator[Stage]:
+    os.environ[ledger.VARIABLE] = str(folder / "ledger.jsonl")
+    with contextlib.ExitStack() as cleanup:
+        server = url = None
+        if name in SERVERS:
+            server = cleanup.enter_context(contextlib.closing(SERVERS[name](durable=True))).start()
+            url = server.url if name == "redis" else ServerDatabase(server.url).url
+        template = SQLiteTemplate(folder / "template.sqlite3")
+        store = Store(name, url, server, settings=_Settings(cleanup), template=template, folder=folder)
+        try:
+            store.override(here=False, **settings)
+            store.configure(
+                LEASE=lease,
+                SHUTDOWN_TIMEOUT=SHUTDOWN_TIMEOUT,
+                # No fault may cost an attempt, and no job here deserves to die of crashes.
+                MAX_ATTEMPTS=1,
+                MAX_CRASHES=1000,
+                TENANT="tests.chaos.jobs.Tenant",
+            )
+            yield Stage(store, folder, lease)
+        finally:
+            with contextlib.redirect_stdout(io.StringIO()):
+                store.close()

@@ -54,6 +54,8 @@ class WorkerHost(Host):
             try:
                 result = self.ask(call)
             except StoreError as error:
+                if self.driver() is not self._driver:
+                    raise  # inside the job's own transaction, which waiting cannot mend
                 time.sleep(outage.note_failure(error))
             else:
                 outage.note_success()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from django.conf import settings
+from django.db import connections
 from django.urls import get_resolver
 
 from django_jobs import events
@@ -37,6 +38,8 @@ class Child:
         if getattr(settings, "ROOT_URLCONF", None):
             # As the system checks do in the supervisor: a job may be defined beside its view.
             get_resolver().url_patterns  # noqa: B018
+        # What the project queried as it loaded would keep a connection, perhaps a pool's, for good.
+        connections.close_all()
         self._coordinator = Coordinator(worker, options, self._board, console, self._is_supervised)
         self._settings = self._coordinator.host.settings
         self._bell = Bell()

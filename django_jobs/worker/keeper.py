@@ -39,7 +39,7 @@ class Keeper:
         self._is_burst = options.burst
         self._lease = connection.settings.lease
         # How often it looks for lost jobs, and tries again to renew its own leases.
-        self._pace = min(1, self._lease / 4)
+        self._pace = min(0.5, self._lease / 4)
         self._host = WorkerHost(connection, crew.id)
         self._listing = Listing(crew, options, self.driver)
         self._reporter = Reporter(self._host, self.totals, console)
@@ -121,7 +121,7 @@ class Keeper:
                 self._crew.request_stop()
             pause = min(self._pace, self._reaper.sweep())
         self._reporter.flush(self.driver)
-        return min(pause, _LOOKS[1]) if self._casualties else pause
+        return pause
 
     def _free_casualties(self) -> None:
         for casualty in list(self._casualties):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from django.apps import apps
 from django.core import checks
 
-from django_jobs import building, committing, conf, events, ids, sending, validation
+from django_jobs import building, committing, conf, events, ids, options, sending, validation
 from django_jobs.calls import Call
 from django_jobs.connections import get_connection
 from django_jobs.drivers import StoredJob
@@ -63,11 +63,10 @@ class JobsBackend(BaseTaskBackend):
             )
         api = definition.api
         call = Call(definition, tuple(definitions.as_json(api, args)), definitions.as_json(api, kwargs), {})
-        given = {"connection": self.connection, "queue": task.queue_name.strip(), "run_at": task.run_after}
-        stored = {"backend": self.alias} | (
-            {"run_after": task.run_after.isoformat()} if task.run_after else {}
-        )
-        connection, job = building.build(call, given | {"priority": int(task.priority)}, {"task": stored})
+        stored = {"backend": self.alias}
+        if task.run_after:
+            stored["run_after"] = task.run_after.isoformat()
+        connection, job = building.build(call, self._job_options(task, definition.target), {"task": stored})
         [handle] = sending.send(connection, [job])
 
         holder = self._find(handle.id) if handle.duplicate else None
@@ -106,6 +105,13 @@ class JobsBackend(BaseTaskBackend):
         """The one whose handler made this instance."""
         makers = (api for api in apis.loaded() if self in api.handler.all(initialized_only=True))
         return next(makers, apis.main())
+
+    def _job_options(self, task: Any, declared: Any) -> options.Options:
+        own, usual = options_of(task), options_of(declared)
+        # They differ in a copy that dataclasses.replace() made.
+        changed = {name: own.get(name) for name in own | usual if own.get(name) != usual.get(name)}
+        stock = {"queue": task.queue_name, "priority": int(task.priority), "run_at": task.run_after}
+        return options.for_dispatch(changed | stock | {"connection": self.connection})
 
     def _find(self, job_id: str) -> StoredJob | None:
         if pending := committing.pending_job(job_id):

@@ -1,6 +1,7 @@
 """Undoes, when a test ends, what no database rollback would: a moved clock and the memory driver's jobs."""
 
 import sys
+import threading
 import unittest
 from collections.abc import Callable, Mapping
 from types import FrameType
@@ -33,7 +34,12 @@ def watch_memory() -> None:
 
 def _find_booking() -> Callable[[Cleanup], object] | None:
     """No runner has a global for its current test, and a base class or a plugin would be set-up to forget."""
-    frame: FrameType | None = sys._getframe()
+    # An async test calls from a thread of sync_to_async(), while its runner waits on the main one.
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    return _booking_on_stack(sys._getframe()) or _booking_on_stack(main)
+
+
+def _booking_on_stack(frame: FrameType | None) -> Callable[[Cleanup], object] | None:
     while frame:
         module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         owner: Any

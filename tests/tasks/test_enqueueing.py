@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import pickle
 import uuid
 from datetime import timedelta
@@ -7,9 +8,12 @@ import django
 import pytest
 from django.core import checks
 from django.db import models, transaction
+from django.urls import reverse
 from django.utils import timezone
+from pytest_django.asserts import assertContains
 
 from django_jobs import counts, dispatch, get_job, size
+from django_jobs.exceptions import InvalidJob
 from django_jobs.task_backend import JobsBackend
 from django_jobs.testing import assert_dispatched, assert_not_dispatched, drain, travel
 from tests.app import tasks
@@ -205,6 +209,24 @@ def test_a_duplicate_gets_the_result_of_the_task_that_holds_its_key(store, tuned
     tuned.sync.enqueue("globex")
     assert len(drain()) == 1
     assert (get_job(first.id).tenant, counts()["blocked"]) == ("acme", 1)
+
+
+@in_memory
+def test_a_copy_of_a_task_can_have_job_options_on_any_django(store):
+    task = dataclasses.replace(api.task(tasks.add.func), max_attempts=9, timeout=5)
+    task.enqueue(1, 2)
+    assert_dispatched(tasks.add, max_attempts=9, timeout=5)
+    with pytest.raises(InvalidJob, match="only where the job is defined"):
+        dataclasses.replace(task, sensitive=["a"]).enqueue(1, 2)
+
+
+@on_sqlite
+def test_the_admin_shows_a_task_as_it_does_a_job(store, admin_client):
+    result = tasks.add.enqueue(20, b=22)
+    drain()
+    page = admin_client.get(reverse("admin:django_jobs_job_change", args=[result.id]))
+    assertContains(page, "tests.app.tasks.add")
+    assertContains(page, "succeeded")
 
 
 @in_memory

@@ -1,7 +1,9 @@
+import asyncio
 import subprocess
 import sys
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.test import override_settings
 
 from django_jobs import clock, counts
@@ -46,6 +48,10 @@ class TestWithoutADatabase:
     @twice
     def test_nothing_outlives_a_test(self, run):
         make_a_mess()
+
+    @twice
+    def test_nothing_outlives_an_async_test(self, run):
+        asyncio.run(sync_to_async(make_a_mess)())
 
     class TestInAFixture:
         @pytest.fixture(scope="class")

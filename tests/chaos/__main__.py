@@ -13,7 +13,7 @@ from tests.support.servers import SERVERS, Unavailable
 
 STORES = ("sqlite", *SERVERS)
 FULL = {"jobs": 100_000, "faults": 100}
-SHORT = {"jobs": 3000, "faults": 12}
+SHORT = {"jobs": 3000, "faults": 15}
 # Without the admin, a process starts sooner and a kill costs less.
 SETTINGS = {
     "INSTALLED_APPS": ["django.contrib.contenttypes", "django_jobs"],

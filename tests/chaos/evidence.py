@@ -11,6 +11,7 @@ AT_ONCE = 2
 STEPS = ("reserve", "charge", "ship")
 ITEMS = range(20)
 TICK_EVERY = 0.5
+SHUTDOWN_TIMEOUT = 2
 
 Entry = dict[str, Any]
 

@@ -14,6 +14,7 @@ from typing import Any
 from django.db import connection
 
 from django_jobs import Unique
+from django_jobs.drivers.database.sql import STALL_SECONDS
 from django_jobs.drivers.redis.scripts import script
 from django_jobs.exceptions import StoreError
 from tests.chaos import cues, jobs
@@ -37,17 +38,11 @@ class Faults:
         self._store_lock = threading.Lock()
         self._pause_lock = threading.Lock()
         self._witnesses = count()
-        self.deck: list[Fault] = [
-            self.kill_child,
-            self.kill_child,
-            self.kill_worker,
-            self.terminate,
-            self.pause,
-        ]
+        self.deck: list[Fault] = [*3 * [self.kill_child], self.kill_worker, self.terminate, self.pause]
         if store.server:
-            self.deck += [self.restart_store, self.drop_replies, self.drop_replies]
+            self.deck += [self.restart_store, *3 * [self.drop_replies]]
         else:
-            self.deck += [self.lock_store, self.kill_child]
+            self.deck += [self.lock_store, self.terminate, *2 * [self.kill_child]]
 
     def kill_child(self, generator: random.Random) -> None:
         with self._a_worker(generator) as seat:
@@ -81,18 +76,20 @@ class Faults:
                         return seat, run
                 return None
 
+            # Sometimes until the server ends a transaction that the worker has left open.
+            patience = generator.choice([3, 3, 3, STALL_SECONDS + 3]) if self._store.server else 3
             seat, stale = wait_until(holder, PATIENCE, f"{name} to start")
             try:
                 with _recorded("worker paused", worker=seat.process.pid):
                     seat.process.signal_all(signal.SIGSTOP)
-                    # It may never happen: a frozen process can hold the lock that the others need.
+                    # It may not happen in time: a frozen process can hold a lock that the others need.
                     with suppress(AssertionError):
-                        wait_until(lambda: runs()[-1] != stale, self._stage.lease + 3)
+                        wait_until(lambda: runs()[-1] != stale, self._stage.lease + patience)
+                    is_alive = stale["pid"] in [child.pid for child in seat.process.children()]
+                    self.has_made_a_claim_stale |= is_alive and runs()[-1] != stale
                     seat.process.signal_all(signal.SIGCONT)
                 cues.give(f"{name}.{stale['token']}")
                 time.sleep(1)
-                was_frozen = stale["worker"] == seat.process.pid and stale["pid"] in _children(seat)
-                self.has_made_a_claim_stale |= was_frozen and runs()[-1] != stale
             finally:
                 seat.lock.release()
 
@@ -100,7 +97,7 @@ class Faults:
         server = self._store.server
         with self._store_lock, _recorded("store restarted"):
             generator.choice([server.kill, server.kill, server.stop])()
-            time.sleep(generator.uniform(0, self._stage.lease))
+            time.sleep(generator.choice([0, 0, self._stage.lease]))
             server.start()
 
     def lock_store(self, generator: random.Random) -> None:
@@ -109,7 +106,7 @@ class Faults:
             database.execute("BEGIN IMMEDIATE")
             with _recorded("store locked"):
                 # Sometimes past the five seconds for which SQLite waits.
-                time.sleep(generator.uniform(1, 6))
+                time.sleep(generator.choice([1, 2, 3, 6]))
                 database.execute("ROLLBACK")
 
     def drop_replies(self, generator: random.Random) -> None:
@@ -161,7 +158,3 @@ def _recorded(kind: str, **target: int) -> Iterator[None]:
     began = time.time()
     yield
     record("fault", kind=kind, began=began, **target)
-
-
-def _children(seat: Seat) -> list[int]:
-    return [child.pid for child in seat.process.children()]

@@ -6,6 +6,7 @@ python -m tests.chaos.producer NAME SEED JOBS SECONDS
 import random
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -58,16 +59,18 @@ class Producer:
         self._seed = seed
         self._name = name
         self._has_failed = False
+        # However much the faults refuse, every rule is to have its cases.
+        self._lacking = Counter(plan.FEATURES)
         signals.dispatch_failed.connect(self._note_failure)
 
     def run(self, quota: int, seconds: float) -> None:
         features, began = plan.dealt(plan.FEATURES, random.Random(self._seed + self._name)), time.monotonic()
         for number in count():
-            if self.accepted >= quota and cues.is_given("calm"):
+            if self.accepted >= quota and not self._lacking and cues.is_given("calm"):
                 return
             self._offer(f"{self._name}-{number}", next(features))
             due = int(quota * min((time.monotonic() - began) / seconds, 1))
-            if (behind := min(due - self.accepted, LARGEST_BULK)) > 0:
+            if (behind := min(due - self.accepted, LARGEST_BULK)) > 0 and not self._has_failed:
                 self._offer(f"{self._name}-bulk-{number}", partial(plan.bulk, size=behind))
             time.sleep(TICK)
 
@@ -91,6 +94,8 @@ class Producer:
         else:
             fate = "accepted"
             self.accepted += unit.size
+        if fate in ("accepted", "duplicate"):
+            self._lacking -= Counter([build])
         details = {"size": unit.size, "expected": unit.expected, "key": unit.key, "holder": holder}
         record("unit", name=name, fate=fate, began=began, tenant=tenant, **details)
 

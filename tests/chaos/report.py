@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from tests.chaos import rules
+from tests.chaos import causes, rules
 from tests.chaos.evidence import Evidence, Job
 
-_BREACHES_SHOWN = 2
 _JOBS_SHOWN = 5
+_LINES_SHOWN = 12
 
 
 def judge(evidence: Evidence, heading: str) -> bool:
@@ -18,7 +18,7 @@ def judge(evidence: Evidence, heading: str) -> bool:
     print(heading)
     print(f"  jobs:    {_tally(fates)}")
     print(f"  faults:  {_tally(fault['kind'] for fault in evidence.events['fault'])}")
-    print(f"  repeats: {_tally(cause or 'UNEXPLAINED' for _, cause in rules.repeats(evidence))}")
+    print(f"  repeats: {_tally(cause or 'UNEXPLAINED' for _, cause in causes.repeats(evidence))}")
     print(f"  {'rule':<42}{'cases':>8}{'broken':>8}")
     broken, is_complete = {}, True
     for title, rule in rules.RULES.items():
@@ -27,7 +27,9 @@ def judge(evidence: Evidence, heading: str) -> bool:
         is_complete &= bool(cases)
         print(f"  {title:<42}{len(cases):>8,}{len(broken[title]):>8,}{'' if cases else '  NOT EXERCISED'}")
     for title, breaches in broken.items():
-        for breach in breaches[:_BREACHES_SHOWN]:
+        if breaches:
+            # The one with the shortest story.
+            breach = min(breaches, key=lambda each: sum(len(job.runs) for job in each.jobs))
             print(f"\nBROKEN, {title}: {breach.problem}")
             for job in breach.jobs[:_JOBS_SHOWN]:
                 _show(job, evidence)
@@ -58,5 +60,7 @@ def _show(job: Job, evidence: Evidence) -> None:
             lines.append(
                 (fault["began"], f"fault: {fault['kind']} ({target}) until {fault['at'] - zero:.3f}")
             )
-    for at, text in sorted(lines):
+    for at, text in sorted(lines)[:_LINES_SHOWN]:
         print(f"    {at - zero:8.3f}  {text}")
+    if len(lines) > _LINES_SHOWN:
+        print(f"    and {len(lines) - _LINES_SHOWN} more lines")

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from tests.chaos.evidence import ITEMS, RATE, RATE_WINDOW, TICK_EVERY, Entry, Evidence, Job, Run, expected_of
+from tests.chaos.causes import repeats
+from tests.chaos.evidence import ITEMS, RATE, RATE_WINDOW, TICK_EVERY, Evidence, Job, Run, expected_of
 
 # A store's clock counts whole milliseconds.
 _ROUNDING = 0.002
@@ -62,38 +63,6 @@ def rolled_back(evidence: Evidence) -> Cases:
         members = evidence.members(unit)
         for index in range(unit["size"]):
             yield Breach("it was rolled back", (members[index],)) if index in members else None
-
-
-def repeats(evidence: Evidence) -> Iterator[tuple[Job, str | None]]:
-    """Each run that is neither a first nor a planned retry, with the kind of fault that accounts for it."""
-    for job in evidence.jobs.values():
-        for earlier, later in pairwise(job.runs):
-            if earlier.raised != "ConnectionError" or later["attempt"] != earlier["attempt"] + 1:
-                yield job, _cause(evidence, earlier, later)
-
-
-def _cause(evidence: Evidence, earlier: Run, later: Run) -> str | None:
-    # A claim waits up to a second for its turn, and a lease that an outage wore down lapses after it.
-    since = earlier["entered"] - 1
-    faults = [each for each in evidence.events["fault"] if each["began"] <= later["at"]]
-    for fault in faults:
-        is_hit = fault.get("child") == earlier["pid"] or fault.get("worker") == earlier["worker"]
-        if is_hit and fault["at"] >= since:
-            return fault["kind"]
-    for fault in faults:
-        if (
-            fault["at"] >= since
-            and later["crashes"] > earlier["crashes"]
-            and _stops_heartbeats(evidence, fault)
-        ):
-            return f"lease lapsed: {fault['kind']}"
-    return None
-
-
-def _stops_heartbeats(evidence: Evidence, fault: Entry) -> bool:
-    """A lost reply never does. A frozen worker does on SQLite, if it has the write lock."""
-    kinds = ["store restarted", "store locked", *(["worker paused"] if evidence.store == "sqlite" else [])]
-    return fault["kind"] in kinds and fault["at"] - fault["began"] >= evidence.lease / 2
 
 
 @rule("each repeat run matches a fault")

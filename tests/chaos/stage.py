@@ -12,6 +12,7 @@ from typing import Any
 from django.test import override_settings
 
 from tests.chaos import cues
+from tests.chaos.evidence import SHUTDOWN_TIMEOUT
 from tests.support import ledger, wait_until
 from tests.support.databases import ServerDatabase, SQLiteTemplate
 from tests.support.processes import Process
@@ -19,7 +20,6 @@ from tests.support.servers import SERVERS
 from tests.support.stores import Store
 
 PATIENCE = 60
-SHUTDOWN_TIMEOUT = 2
 
 
 class Seat:

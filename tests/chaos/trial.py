@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from django_jobs import schedules, size
 from django_jobs.connections import get_connection
@@ -17,14 +18,17 @@ from django_jobs.operations import matching
 from django_jobs.records import load, readable_payload, stored_errors
 from tests.chaos import cues, jobs, plan, report
 from tests.chaos.evidence import TICK_EVERY, Evidence, Job, read_ledger
-from tests.chaos.faults import Fault, Faults
+from tests.chaos.faults import Faults
 from tests.chaos.stage import PATIENCE, Stage
 from tests.support import ledger, wait_until
 from tests.support.processes import Process
 
-SECONDS_A_FAULT = 1.2
+SECONDS_A_FAULT = 1
+# How many faults may come early, ahead of their share of the jobs.
+_FAULTS_AHEAD = 4
 # Slower than this, a run is called stuck.
 _LEAST_JOBS_A_SECOND = 50
+_AT_ONCE = 5
 _EXTRA_PAUSES = 5
 
 
@@ -48,6 +52,10 @@ def run(stage: Stage, options: Namespace) -> bool:
             assert producer.returncode == 0, f"A producer failed:\n{producer.output[-3000:]}"
     _tend(stage, _remove_schedule, PATIENCE, "the schedule to be removed")
     _drain(stage)
+    for number in range(_EXTRA_PAUSES):
+        if not faults.has_made_a_claim_stale:
+            faults.pause(random.Random(number))
+            _drain(stage)
     # Before the workers stop, since stopping would hand back what they had stranded.
     stored = _read_store()
     entries = read_ledger(ledger.current().path)
@@ -69,30 +77,31 @@ def _start_producer(stage: Stage, options: Namespace, name: str, mode: str, clea
 
 
 def _inject(stage: Stage, faults: Faults, options: Namespace) -> None:
-    """Start faults on a timer, whether or not the earlier ones are over."""
+    """Faults overlap, and keep pace with the work: on a slow machine they would all be over before it."""
     generator = random.Random(options.seed)
     deck = plan.dealt(faults.deck, generator)
-    started: list[Future[None]] = []
+    under_way: list[Future[None]] = []
+    ended = 0
 
-    def start(fault: Fault) -> None:
-        started.append(threads.submit(fault, random.Random(generator.random())))
+    def has_room(most: int) -> bool:
+        for each in [each for each in under_way if each.done()]:
+            under_way.remove(each)
+            each.result()
+        return len(under_way) <= most
 
-    def finish(at_most: int) -> None:
-        _tend(stage, lambda: sum(not each.done() for each in started) <= at_most, 5 * PATIENCE, "the faults")
-        for each in started:
-            if each.done():
-                each.result()
+    def has_reached(number: int) -> bool:
+        nonlocal ended
+        ended += entries.read().count(b'"event": "end"')
+        return ended >= options.jobs * (number - _FAULTS_AHEAD) / options.faults
 
-    with ThreadPoolExecutor(len(faults.deck)) as threads:
-        for _ in range(options.faults):
+    with ThreadPoolExecutor(_AT_ONCE) as threads, ledger.current().path.open("rb") as entries:
+        for number in range(options.faults):
             time.sleep(generator.uniform(0, 2 * SECONDS_A_FAULT))
-            finish(at_most=len(faults.deck) - 1)
-            start(next(deck))
-        finish(at_most=0)
-        for _ in range(_EXTRA_PAUSES):
-            if not faults.has_made_a_claim_stale:
-                start(faults.pause)
-                finish(at_most=0)
+            with suppress(AssertionError):  # if jobs are stuck, the verdict will say which
+                _tend(stage, partial(has_reached, number), PATIENCE / 4, "jobs to end")
+            _tend(stage, partial(has_room, _AT_ONCE - 1), 5 * PATIENCE, "a fault to end")
+            under_way.append(threads.submit(next(deck), random.Random(generator.random())))
+        _tend(stage, partial(has_room, 0), 5 * PATIENCE, "the faults to end")
 
 
 def _tend(stage: Stage, condition: Callable[[], object], seconds: float, what: str) -> None:

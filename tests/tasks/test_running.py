@@ -39,6 +39,7 @@ def test_a_worker_finds_tasks_and_retries_them_by_the_connections_policy(store):
     assert (hopeless.status, hopeless.attempts) == ("FAILED", 2)
     assert [error.exception_class for error in hopeless.errors] == [ValueError] * 2
     assert hopeless.errors[1].traceback.endswith("ValueError: attempt 2\n")
+    assert hopeless.errors[1].traceback.splitlines()[1].endswith("in succeed_on")
 
 
 @on_sqlite

@@ -1,0 +1,180 @@
+"""Each rule of the chaos run passes a sound history, and catches the same history with one thing wrong."""
+
+import pytest
+
+from tests.chaos.evidence import ITEMS, RATE, Evidence, Job, read_ledger
+from tests.chaos.rules import RULES
+
+
+class History:
+    def __init__(self):
+        self.entries, self.jobs = [], []
+
+    def unit(self, name="u", size=1, fate="accepted", at=0, **fields):
+        unit = {
+            "name": name,
+            "size": size,
+            "fate": fate,
+            "at": at,
+            "expected": {},
+            "key": None,
+            "tenant": None,
+        }
+        self.entries.append({"event": "unit", **unit, **fields})
+
+    def job(self, tag="u/0", **fields):
+        usual = {"state": "succeeded", "attempts": 1, "token": "a", "result": "a"}
+        self.jobs.append(Job(f"id-{len(self.jobs)}", tag, **usual | fields))
+
+    def run(self, start, end, token="a", notes=(), **fields):
+        """Of the latest job."""
+        claim = {"id": self.jobs[-1].id, "token": token}
+        usual = {
+            "tag": self.jobs[-1].tag,
+            "pid": 11,
+            "worker": 10,
+            "attempt": 1,
+            "crashes": 0,
+            "tenant": None,
+        }
+        self.entries.append({"event": "start", "at": start, "entered": start, **claim, **usual | fields})
+        self.entries += [{"at": end, **claim, **note} for note in notes]
+        self.entries.append({"event": "end", "at": end, "raised": None, **claim})
+
+    def fault(self, kind, began, at, **target):
+        self.entries.append({"event": "fault", "kind": kind, "began": began, "at": at, **target})
+
+    def broken(self):
+        evidence = Evidence(self.entries, self.jobs, "postgres", lease=3)
+        return {title for title, rule in RULES.items() if any(rule(evidence))}
+
+
+def step(value):
+    return [{"event": "step", "name": "s"}, {"event": "stepped", "name": "s", "value": value}]
+
+
+def rerun(history, first=(), second=(), fault="worker paused", worker=10, first_ends=2):
+    history.unit()
+    history.job(token="b", result="b", crashes=1)
+    history.run(1, first_ends, notes=first)
+    history.fault(fault, 1.5, 6, worker=worker)
+    history.run(5, 8, "b", second, crashes=1, worker=20)
+
+
+def lost(history, is_wrong):
+    history.unit(size=1 + is_wrong)
+    history.job()
+    history.run(1, 2)
+
+
+def stranded(history, is_wrong):
+    history.job("tick", state="running" if is_wrong else "succeeded")
+
+
+def rolled_back(history, is_wrong):
+    history.unit(fate="rolled back")
+    history.job("u/0" if is_wrong else "tick")
+
+
+def repeated_on_a_bystander(history, is_wrong):
+    rerun(history, worker=30 if is_wrong else 10)
+
+
+def repeated_for_a_lost_reply(history, is_wrong):
+    rerun(history, fault="replies dropped" if is_wrong else "store restarted", worker=None)
+
+
+def overwritten(history, is_wrong):
+    rerun(history)
+    history.jobs[0].result = "a" if is_wrong else "b"
+
+
+def saved_when_stale(history, is_wrong):
+    rerun(history, first=step("a")[: 1 + is_wrong], first_ends=7)
+
+
+def redone_step(history, is_wrong):
+    rerun(history, step("a"), step("a")[not is_wrong :])
+
+
+def rewound_loop(history, is_wrong):
+    items = [{"event": "item", "item": item} for item in ITEMS]
+    rerun(history, items[:5], items[4 - is_wrong :])
+
+
+def shared_key(history, is_wrong):
+    for name, at in [("u", 0), ("v", 1 if is_wrong else 3)]:
+        history.unit(name, key="finished:0", at=at)
+        history.job(f"{name}/0")
+        history.run(at + 1, at + 2)
+
+
+def too_fast(history, is_wrong):
+    for number in range(RATE + is_wrong):
+        history.job(f"u/{number}")
+        history.run(number / 100, 1, rate="key")
+
+
+def too_many(history, is_wrong):
+    for start in (0, 1 if is_wrong else 3):
+        history.job(f"u/{start}")
+        history.run(start, start + 2, gate="key", limit=1)
+
+
+def too_early(history, is_wrong, is_callback=False):
+    history.unit(size=2, expected={"1": {"after": [0], "is_callback": is_callback}})
+    history.job()
+    history.run(1, 3)
+    history.job("u/1")
+    history.run(2 if is_wrong else 4, 5)
+
+
+def called_too_early(history, is_wrong):
+    too_early(history, is_wrong, is_callback=True)
+
+
+def ticked_twice(history, is_wrong):
+    history.job("tick", tick=1000)
+    history.job("tick", tick=1000 if is_wrong else 1500)
+
+
+def leaked_tenant(history, is_wrong):
+    history.unit()
+    history.job()
+    history.run(1, 2, tenant="other" if is_wrong else None)
+
+
+@pytest.mark.parametrize(
+    ("write", "title"),
+    [
+        (lost, "accepted jobs ended as planned"),
+        (stranded, "none is stranded"),
+        (rolled_back, "rolled-back jobs left no trace"),
+        (repeated_on_a_bystander, "each repeat run matches a fault"),
+        (repeated_for_a_lost_reply, "each repeat run matches a fault"),
+        (overwritten, "the result is the last claim's"),
+        (saved_when_stale, "stale claims changed nothing"),
+        (redone_step, "saved steps were not redone"),
+        (rewound_loop, "loops went on from their cursor"),
+        (shared_key, "a unique key had one holder"),
+        (too_fast, "rate limits held"),
+        (too_many, "concurrency limits held"),
+        (too_early, "chains and workflows kept order"),
+        (called_too_early, "callbacks followed their batch"),
+        (ticked_twice, "each tick made one job"),
+        (leaked_tenant, "jobs ran as their tenant"),
+    ],
+)
+def test_a_rule_tells_a_wrong_history_from_a_sound_one(write, title):
+    sound, wrong = History(), History()
+    write(sound, False)
+    write(wrong, True)
+
+    assert (sound.broken(), wrong.broken()) == (set(), {title})
+
+
+def test_an_entry_that_a_kill_cut_short_does_not_hide_the_next(tmp_path):
+    path = tmp_path / "ledger.jsonl"
+    path.write_text('{"event": "start", "pi{"event": "end"}\n{"event": "sta')
+
+    assert read_ledger(path) == [{"event": "end"}]

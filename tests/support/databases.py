@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import shutil
+import threading
 import uuid
 import weakref
 from collections.abc import Iterator
@@ -28,7 +29,9 @@ def using_databases(databases: dict[str, dict[str, Any]]) -> Iterator[None]:
     opened = weakref.WeakSet()
 
     def remember(connection: Any, **kwargs: Any) -> None:
-        opened.add(connection)
+        # A listener outlives its worker by a moment and closes its own. Closing it from here could segfault.
+        if threading.current_thread().name != "jobs-listener":
+            opened.add(connection)
 
     previous = connections.settings, connections._connections
     connections.settings = connections.configure_settings(copy.deepcopy(databases))

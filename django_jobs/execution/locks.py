@@ -39,7 +39,9 @@ class Locks:
 
     def require(self, name: str, limit: int = 1, ttl: Duration | None = None) -> None:
         """Take the lock, or end this run and start again when it has room, at no cost in attempts."""
-        pass_gate(self._run, _lock(name, limit), _ttl(ttl), bound=True)
+        # Not `pass_gate`, whose guess could restart a job that holds this very lock.
+        if not self.acquire(name, limit, ttl):
+            raise Throttled(_lock(name, limit))
 
     def release(self, name: str) -> None:
         key = _lock(name, 1).key

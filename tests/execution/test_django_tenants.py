@@ -41,9 +41,7 @@ def project(store):
 
 
 @pytest.mark.stores("postgres")
-@pytest.mark.parametrize("mode", ["on_commit", "atomic"])
-def test_jobs_run_in_the_schema_that_dispatched_them(project, ledger, mode):
-    project.configure(here=False, DISPATCH=mode)
+def test_jobs_run_in_the_schema_that_dispatched_them(project, ledger):
     project.manage("open_shops", check=True)
     project.manage("runqueue", "--burst", "--concurrency", 1, check=True)
     assert sorted((each["schema"], each["who"], each["name"]) for each in ledger.read("saw")) == [

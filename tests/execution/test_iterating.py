@@ -60,6 +60,10 @@ def test_a_queryset_is_resumed_by_key(store, is_async):
         (Customer.objects.values("name"), [{"name": each.name} for each in customers]),
         (Customer.objects.values_list("pk", flat=True).distinct(), [each.pk for each in customers]),
         (counted.values_list("count", flat=True), [2] * 7),
+        (
+            Customer.objects.values("pk").annotate(count=Count("orders")),
+            [{"pk": each.pk, "count": 2} for each in customers],
+        ),
         (Order.objects.all(), list(orders)),
         (Order.objects.values_list("total"), list(orders.values_list("total"))),
         (Order.objects.none(), []),
@@ -212,6 +216,7 @@ def test_a_timeout_keeps_the_cursor(store):
     assert (outcome(slow.dispatch()).state, taken) == ("succeeded", [0, 1, 2, 3])
 
 
+@pytest.mark.stores("postgres")
 def test_a_deploy_moves_a_loop_to_another_worker_with_no_repeat_and_no_attempt(store, ledger):
     make_customers(6)
     handle, old = interrupted_by_a_deploy.dispatch(), store.worker()

@@ -4,8 +4,10 @@ import itertools
 from contextvars import ContextVar
 
 import pytest
+from django.db import transaction
 
 from django_jobs import Snooze, Worker, current_job, job
+from django_jobs.worker import host
 from tests.app.models import Customer
 from tests.dispatching.support import in_memory, on_sqlite, skip
 from tests.execution.support import PATIENCE, Door, finish, messages, outcome, result, until, until_counts
@@ -140,6 +142,36 @@ def test_a_lock_is_held_until_it_is_released_or_its_run_ends(store):
         until(waiting, "blocked", attempts=0)
         door.set()
         until_counts(succeeded=3)
+
+
+@in_memory
+def test_a_holder_can_require_its_lock_again_while_others_are_refused(store, monkeypatch):
+    monkeypatch.setattr(host, "_REFUSAL_HOLDS_FOR", PATIENCE)
+    runs = []
+
+    @job
+    def use(is_holder):
+        current_job().locks.require("printer")
+        runs.append(is_holder)
+        if is_holder and len(runs) == 1:
+            until(use.dispatch(False), "blocked")
+            current_job().locks.require("printer")
+
+    use.dispatch(True)
+    with Worker(concurrency=2):
+        until_counts(succeeded=2)
+    assert runs == [True, False]
+
+
+@on_sqlite
+def test_a_lock_in_a_broken_transaction_fails_the_attempt_and_does_not_hang(store):
+    @job(max_attempts=1)
+    def careless():
+        with transaction.atomic():
+            transaction.set_rollback(True)
+            current_job().locks.release("printer")
+
+    assert "error occurred in the current transaction" in messages(outcome(careless.dispatch()))[0]
 
 
 def test_counters_are_exact_expire_and_reset(store):

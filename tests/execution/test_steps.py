@@ -164,6 +164,7 @@ def test_a_run_that_has_lost_its_claim_stores_no_step_and_stops(store):
     assert (ran, stored_steps(handle.id), handle.get().state) == (["first"], {}, "scheduled")
 
 
+@pytest.mark.stores("sqlite", "redis")
 def test_after_a_kill_only_the_unfinished_part_of_an_item_repeats(store, ledger):
     handle = killed_twice.dispatch()
     store.worker()

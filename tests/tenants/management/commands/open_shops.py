@@ -1,5 +1,7 @@
+from django.conf import settings
 from django.core.management import BaseCommand, call_command
 from django.test import Client as Browser
+from django.test import override_settings
 
 from django_jobs import list_jobs
 from tests.tenants.jobs import wander
@@ -16,6 +18,7 @@ class Command(BaseCommand):
             tenant.save(verbosity=0)
             Domain.objects.create(tenant=tenant, domain=f"{schema}.test")
             wander.dispatch()
-        for schema, name in (("acme", "Ada"), ("globex", "Grace")):
-            response = Browser().post("/sign-up", {"name": name}, headers={"host": f"{schema}.test"})
+        for schema, name, mode in (("acme", "Ada", "on_commit"), ("globex", "Grace", "atomic")):
+            with override_settings(JOBS={"default": settings.JOBS["default"] | {"DISPATCH": mode}}):
+                response = Browser().post("/sign-up", {"name": name}, headers={"host": f"{schema}.test"})
             assert [job.id for job in list_jobs(tenant=schema)] == [response.content.decode()]

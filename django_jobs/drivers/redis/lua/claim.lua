@@ -15,8 +15,8 @@ local levels_used, lanes_used = {}, {}
 -- Deals from a level's lanes in turn, opening each only when its first turn comes.
 local function next_lane(level)
   local lane
-  if level.opened < level.size then
-    local tenant = call('ZRANGE', level.key, level.opened, level.opened)[1]
+  local tenant = level.tenants[level.opened + 1]
+  if tenant then
     local name = level.name .. '\0' .. tenant
     lane = {level = level, tenant = tenant, name = name, taken = 0}
     lane.size = call('ZCARD', prefix .. 'lane:' .. name)
@@ -36,7 +36,10 @@ end
 local function deal(line)
   for _, level in ipairs(line) do
     if count == limit then return end
-    if not level.size then level.size, levels_used[#levels_used + 1] = call('ZCARD', level.key), level end
+    if not level.tenants then
+      level.tenants, level.turns = call('ZRANGE', level.key, '0', limit - count - 1), {}
+      levels_used[#levels_used + 1] = level
+    end
     local lane = next_lane(level)
     if lane then
       count = count + 1
@@ -63,12 +66,17 @@ deal(line)
 if count == 0 then return reply_with({}) end
 
 local turn = call('INCRBY', prefix .. 'turn', count) - count
+for _, lane in ipairs(lanes_used) do
+  local turns = lane.level.turns
+  turns[#turns + 1] = digits(turn + lane.turn)
+  turns[#turns + 1] = lane.tenant
+end
 for _, level in ipairs(levels_used) do
+  call_many('ZADD', level.key, level.turns)
   if level.turn then call('ZADD', prefix .. 'rotation', rank(level.priority, turn + level.turn), level.name) end
 end
 for _, lane in ipairs(lanes_used) do
-  call('ZADD', lane.level.key, turn + lane.turn, lane.tenant)
-  local ids = call('ZRANGE', prefix .. 'lane:' .. lane.name, '0', lane.taken - 1)
+  local ids = call('ZRANGE', prefix .. 'lane:' .. lane.name, '0', digits(lane.taken - 1))
   if #ids == 0 then review_lane(lane.name) end
   lane.jobs, lane.taken = load_listed(ids, 'lane:', lane.name), 0
 end

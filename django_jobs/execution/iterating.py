@@ -116,7 +116,7 @@ class Iteration(Generic[T]):
 def _kind(items: object) -> str:
     """Part of a cursor's path, so that it is never applied to what is plainly something else."""
     if isinstance(items, QuerySet):
-        return str(items.model._meta.label_lower)
+        return paging.identity(items)
     if isinstance(items, set | frozenset):
         raise InvalidJob("iterate() resumes by position, and a set has no order. Pass sorted(items).")
     if not isinstance(items, Iterable):

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from typing import Any
+from uuid import UUID
 
 from django.db.models import QuerySet
 from django.db.models.query import ModelIterable
 
+from django_jobs import ids
 from django_jobs.exceptions import InvalidJob
+from django_jobs.serialization import dumps
 
 PAGE = 500
 
@@ -20,6 +23,19 @@ def by_key(rows: QuerySet[Any]) -> QuerySet[Any]:
             "Use filter(), or pass list(queryset) to go by position."
         )
     return (rows if rows.query.standard_ordering else rows.reverse()).order_by("pk")
+
+
+def identity(rows: QuerySet[Any]) -> str:
+    """Tells one customer's rows from another's. It leaves out ranges and times, which move with the clock."""
+    equalities = sorted(
+        f"{field.name}={value}"
+        for each in rows.query.where.leaves()
+        if getattr(each, "lookup_name", None) == "exact"
+        and (field := getattr(getattr(each, "lhs", None), "target", None))
+        and isinstance(value := getattr(each, "rhs", None), int | str | UUID)
+    )
+    label: str = rows.model._meta.label_lower
+    return f"{label} {ids.digest(dumps(equalities))[:16]}" if equalities else label
 
 
 def count_after(ordered: QuerySet[Any], last_key: Any) -> int:

@@ -1,5 +1,6 @@
 import asyncio
 import math
+from uuid import UUID
 
 import pytest
 from django.db import transaction
@@ -97,6 +98,25 @@ def test_rows_that_leave_the_queryset_make_it_skip_none(store):
     make_customers(8)
     record = outcome(clear.dispatch())
     assert (record.attempts, record.progress.done, Customer.objects.count()) == (2, 8, 0)
+
+
+@on_sqlite
+def test_a_cursor_follows_its_own_filter_when_a_rerun_skips_an_earlier_loop(store):
+    @job(backoff=0)
+    def close_books():
+        me = current_job()
+        for customer in Customer.objects.filter(balance=0).order_by("pk"):
+            for order in me.iterate(customer.orders.filter(total__lt=100 + me.attempt)):
+                assert len(taken) != 6 or me.attempt > 1
+                taken.append(order.pk)
+            Customer.objects.filter(pk=customer.pk).update(balance=1)
+
+    Order.objects.bulk_create(
+        Order(id=UUID(int=number), customer=each) for number, each in enumerate(make_customers(2) * 4)
+    )
+    taken = []
+    assert outcome(close_books.dispatch()).attempts == 2
+    assert [key.int for key in taken] == [0, 2, 4, 6, 1, 3, 5, 7]
 
 
 @in_memory

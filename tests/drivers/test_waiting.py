@@ -1,6 +1,8 @@
 """`wait`, and the notifications behind it."""
 
 import contextlib
+import os
+import resource
 import select
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,6 +54,19 @@ def test_a_listener_comes_back_after_a_cut(store, open_driver):
     quiet(listener)
     open_driver(store).enqueue([new_job()])
     assert listener.wait(None, 20) is True
+
+
+@pytest.mark.stores("postgres", "redis")
+def test_a_process_with_over_a_thousand_open_files_can_listen(store, open_driver):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(1024):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        listener = quiet(open_driver(store, dedicated=True))
+        open_driver(store).enqueue([new_job()])
+        assert listener.wait(None, 20) is True
 
 
 @pytest.mark.stores("redis")

@@ -1,6 +1,6 @@
 import json
 import math
-import select
+import selectors
 import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -151,8 +151,10 @@ class Postgresql(Sql):
             return True  # for whatever was sent while nobody listened
         echo_at = memory.get("echo_at", math.inf)
         deadline = min(deadline, echo_at)
-        with self.connection.wrap_database_errors:
-            while select.select([raw.fileno()], [], [], max(0, deadline - time.monotonic()))[0]:
+        # Not select.select(), which refuses a descriptor above 1023.
+        with self.connection.wrap_database_errors, selectors.DefaultSelector() as selector:
+            selector.register(raw.fileno(), selectors.EVENT_READ)
+            while selector.select(max(0, deadline - time.monotonic())):
                 if any(queues is None or queue in queues for queue in _notified(raw)):
                     memory["echo_at"] = time.monotonic() + 2 * NOTIFY_GAP
                     return True

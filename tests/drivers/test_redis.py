@@ -55,6 +55,18 @@ def test_caches_whose_clear_would_erase_the_jobs_are_named(store, settings):
     assert RedisDriver({"URL": f"{server}/2"}).cache_conflicts() == []
 
 
+def test_a_caches_password_may_hold_a_semicolon(store, settings):
+    server = store.url.rpartition("/")[0]
+    location = server.replace("://", "://:12;34@")
+    settings.CACHES = {
+        "default": builtin(f"{server}/1;{server}/5"),
+        "jobs": django_redis(f"{location}/5,{location}/6"),
+    }
+    driver = RedisDriver({"CACHE": "jobs"})
+    assert str(driver) == f"Redis at {server.removeprefix('redis://')}, database 5"
+    assert driver.cache_conflicts() == ["default"]
+
+
 def test_an_alias_that_the_site_uses_too_is_a_conflict(store, settings):
     settings.CACHES = {"default": django_redis(store.url)}
     assert RedisDriver({"CACHE": "default"}).cache_conflicts() == ["default"]

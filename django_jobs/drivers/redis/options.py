@@ -122,7 +122,8 @@ def _cache_url(alias: str) -> str:
 
 def _locations(cache: Mapping[str, Any]) -> list[str]:
     location = cache.get("LOCATION") or ""
-    urls = re.split("[;,]", location) if isinstance(location, str) else location
+    # Only before another URL: django-redis lets a password hold a semicolon.
+    urls = re.split(r"[;,](?=\s*\w+://)", location) if isinstance(location, str) else location
     return [url.strip() for url in urls if isinstance(url, str)] if isinstance(urls, list | tuple) else []
 
 

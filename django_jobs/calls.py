@@ -9,6 +9,7 @@ from typing import Any
 from django_jobs import ids, keys, options, validation
 from django_jobs.exceptions import InvalidJob, InvalidPayload
 from django_jobs.options import Options
+from django_jobs.payloads import Payload
 from django_jobs.serialization import TAG, Encoder, dumps
 from django_jobs.wording import refuse_unknown
 
@@ -109,6 +110,14 @@ class Definition:
         limit_keys = [getattr(each, "key_source", None) for each in self.middleware]
         for source in (unique and unique.key, self.options.get("tenant"), *limit_keys):
             keys.check_template(source, names, self.name)
+
+
+def with_mask(payload: Payload, definition: Definition | None) -> Payload:
+    """An argument is hidden if it was sensitive at dispatch, or is now."""
+    if not (definition and definition.sensitive):
+        return payload
+    now = definition.mask(payload["args"], payload["kwargs"])
+    return payload | {"mask": [*payload.get("mask", ()), *now]}
 
 
 def _spell(encoded: object) -> str:

@@ -6,7 +6,8 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_jobs import clock, fleet, payloads
+from django_jobs import clock, fleet, payloads, registry
+from django_jobs.calls import with_mask
 from django_jobs.connections import Connection
 from django_jobs.drivers import Driver, Query, StoredJob
 from django_jobs.records import JobRecord, load, readable_payload, stored_errors
@@ -96,7 +97,8 @@ def _not_due(job: StoredJob, max_attempts: int, now: int) -> str:
 
 
 def _held(job: StoredJob) -> str:
-    kind, _colon, key = payloads.scrub(job.gate or "", readable_payload(job)).partition(":")
+    payload = with_mask(readable_payload(job), registry.find(job.name))
+    kind, _colon, key = payloads.scrub(job.gate or "", payload).partition(":")
     sentences = {
         "rate": _("It is held by the rate limit on “%(key)s”"),
         "concurrency": _("It is held by the concurrency limit on “%(key)s”"),

@@ -8,7 +8,7 @@ from pprint import pformat
 from typing import Any, NamedTuple
 
 from django_jobs import payloads, registry
-from django_jobs.calls import Definition
+from django_jobs.calls import Definition, with_mask
 from django_jobs.drivers import Driver, StoredJob
 from django_jobs.exceptions import InvalidPayload, JobsError
 from django_jobs.records import load, stored_errors
@@ -38,7 +38,7 @@ class Shown:
         self.job = job
         self.problem = ""
         try:
-            self._payload = self._with_mask(payloads.unpack(job.payload))
+            self._payload = with_mask(payloads.unpack(job.payload), self.definition)
         except InvalidPayload as error:
             self.problem = storable(str(error), 300)
             self._payload = {"args": [], "kwargs": {}}
@@ -138,11 +138,6 @@ class Shown:
     def _positional_names(self) -> list[str]:
         parameters = self.definition.signature.parameters.values() if self.definition else ()
         return [each.name for each in parameters if each.kind < inspect.Parameter.VAR_POSITIONAL]
-
-    def _with_mask(self, payload: payloads.Payload) -> payloads.Payload:
-        """An argument that is marked today is hidden in older jobs too."""
-        today = self.definition.mask(payload["args"], payload["kwargs"]) if self.definition else []
-        return payload | {"mask": [*payload.get("mask", ()), *today]}
 
 
 def read_for_list(driver: Driver, ids: Sequence[str]) -> list[Shown]:

@@ -6,7 +6,7 @@ from types import TracebackType
 from django_jobs import clock, payloads
 from django_jobs.drivers import Outcome
 from django_jobs.execution.run import Run
-from django_jobs.records import readable_payload, stored_errors
+from django_jobs.records import stored_errors
 from django_jobs.serialization import dumps
 from django_jobs.wording import storable
 
@@ -22,7 +22,7 @@ _ENGINE = ("django_jobs.execution.", "django_jobs.definition", "django_jobs.task
 
 def attach(run: Run, outcome: Outcome, error: BaseException) -> str:
     """Add the error to those that the job has. Return a line that says what it was."""
-    payload = readable_payload(run.job)
+    payload = run.read_payload()
     name = class_name(error)
     message = storable(payloads.scrub(_message(error), payload), MAX_MESSAGE)
     entry = {

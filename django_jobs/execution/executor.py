@@ -7,7 +7,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from django_jobs import carrying, payloads, registry
-from django_jobs.calls import Definition
+from django_jobs.calls import Definition, with_mask
 from django_jobs.exceptions import InvalidPayload, UnknownJob
 from django_jobs.execution import outcomes, pipeline
 from django_jobs.execution.run import Run, current_run
@@ -18,7 +18,7 @@ def prepare(run: Run) -> Definition | None:
     """Read the payload and start the clock. None means that the run has its outcome already."""
     run.started_at = time.monotonic()
     try:
-        run.payload = payloads.unpack(run.job.payload)
+        run.payload = with_mask(payloads.unpack(run.job.payload), run.definition)
         definition = run.definition or registry.get(run.job.name)
     except (payloads.NewerPayload, UnknownJob) as error:
         outcomes.unknown(run, error)

@@ -9,7 +9,6 @@ from django_jobs.exceptions import Fail, InvalidJob, JobStopped, JobTimeout, Sno
 from django_jobs.execution import errors
 from django_jobs.execution.locks import Throttled
 from django_jobs.execution.run import Run, Stop
-from django_jobs.records import readable_payload
 from django_jobs.states import State
 from django_jobs.wording import printable
 
@@ -140,7 +139,7 @@ def _erred(run: Run, error: BaseException, is_final: bool) -> None:
 
 
 def _backoff(run: Run, error: BaseException) -> float:
-    payload, connection = readable_payload(run.job), run.host.connection
+    payload, connection = run.read_payload(), run.host.connection
     try:
         if "backoff" in payload:
             own = payload["backoff"] and backoff.from_json(payload["backoff"])
@@ -170,7 +169,7 @@ def _only_request(group: BaseExceptionGroup[BaseException]) -> BaseException | N
 def _log(run: Run, level: int, what: str, detail: str, error: BaseException | None = None) -> None:
     job = run.job
     # A traceback would quote the sensitive arguments, and a log service would collect its variables.
-    shown = error and not readable_payload(job).get("mask")
+    shown = error and not run.read_payload().get("mask")
     events.logger.log(
         level,
         "Job %s (%s) %s: %s",

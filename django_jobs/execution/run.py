@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from django_jobs import events, registry
-from django_jobs.calls import Definition
+from django_jobs.calls import Definition, with_mask
 from django_jobs.drivers import Outcome, StoredJob
 from django_jobs.exceptions import JobStopped
 from django_jobs.execution.checkpoint import Checkpoint
 from django_jobs.execution.host import Host
 from django_jobs.payloads import Payload
+from django_jobs.records import readable_payload
 from django_jobs.serialization import dumps
 
 
@@ -95,6 +96,10 @@ class Run:
                 self.asked_at = time.monotonic()
                 if interrupt := self.interrupt:
                     interrupt()
+
+    def read_payload(self) -> Payload:
+        """For saying what happened: it never raises, and the job's code has not had it to change."""
+        return with_mask(readable_payload(self.job), self.definition)
 
     def dump_progress(self) -> str | None:
         progress = self.progress

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from django_jobs import clock, payloads, registry
+from django_jobs.calls import with_mask
 from django_jobs.fleet import LiveWorker
 from django_jobs.records import JobRecord, load, readable_payload
 from django_jobs.serialization import decode
@@ -20,8 +21,9 @@ _MOST_BITS = 13_000
 
 
 def job_data(job: JobRecord) -> dict[str, Any]:
+    payload = with_mask(readable_payload(job._stored), registry.find(job.name))
     try:
-        return _job_data(job, _payload(job), load(job._stored.result, object))
+        return _job_data(job, payload, load(job._stored.result, object))
     except RecursionError:  # no release stores values this deep
         return _job_data(job, {"args": [], "kwargs": {}}, None) | {"errors": []}
 
@@ -60,15 +62,6 @@ def worker_data(worker: LiveWorker) -> dict[str, Any]:
         "started_at": clock.like_django(details["started_at"]) if details["started_at"] else None,
         "seen_at": worker.seen_at,
     }
-
-
-def _payload(job: JobRecord) -> payloads.Payload:
-    """An argument is masked if it was sensitive at dispatch, or is now."""
-    payload = readable_payload(job._stored)
-    definition = registry.find(job.name)
-    now = definition.mask(payload["args"], payload["kwargs"]) if definition and definition.sensitive else []
-    then = payload.get("mask")
-    return payload | {"mask": [*now, *(then if isinstance(then, list) else [])]}
 
 
 def _plain(value: object, scrub: Callable[[str], str]) -> Any:

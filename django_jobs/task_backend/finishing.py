@@ -3,6 +3,7 @@
 from typing import Any
 
 from django_jobs import events, registry
+from django_jobs.calls import with_mask
 from django_jobs.exceptions import JobCancelled
 from django_jobs.records import JobRecord, readable_payload
 from django_jobs.states import State
@@ -23,7 +24,7 @@ def announce_end(sender: object, job: JobRecord, exception: BaseException | None
     if job.state is State.CANCELLED:
         exception = JobCancelled("The task was cancelled.")
     # A logged traceback would quote the sensitive arguments.
-    if exception is None or readable_payload(job._stored).get("mask"):
+    if exception is None or with_mask(readable_payload(job._stored), definition).get("mask"):
         return send()
     frames = exception.__traceback__
     try:

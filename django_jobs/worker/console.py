@@ -8,7 +8,7 @@ from typing import Protocol
 
 from django.core.management.color import Style, no_style
 
-from django_jobs import events
+from django_jobs import events, payloads
 from django_jobs.execution.run import Run
 from django_jobs.states import State
 from django_jobs.wording import printable
@@ -64,7 +64,7 @@ class Console:
         elif state is State.READY and run.started_at:
             word, detail = "returned ", "stopped, and back in its queue"
         elif state is State.BLOCKED and outcome.gate and self._verbosity > 1:
-            word, detail = "blocked  ", outcome.gate.key
+            word, detail = "blocked  ", payloads.scrub(outcome.gate.key, run.read_payload())
         else:
             return None
         took = f" in {_span(run.duration)}" if run.duration else ""

@@ -66,6 +66,8 @@ def _report_unsent(connection: Connection, job: NewJob, error: Exception) -> Non
     payload = payloads.unpack(job.payload)
     names = [field.name for field in fields(job) if field.name not in ("id", "payload")]
     details = {name: value for name in names if (value := getattr(job, name))}
+    if job.key:
+        details["key"] = payloads.scrub(job.key, payload)
     details |= {"connection": connection.alias} | payloads.masked(payload)
     events.logger.error(
         "The transaction committed, but job %s could not be written (%s). To dispatch it again: %s",

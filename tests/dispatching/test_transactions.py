@@ -191,7 +191,7 @@ def test_a_write_that_fails_after_commit_is_logged_and_signalled_and_later_hooks
     store.proxy(here=True).refuse()
     later = []
     with receiving(signals.dispatch_failed) as received, transaction.atomic():
-        handle = sign_in.using(unique="k", delay=2).dispatch("ada", "s3cret")
+        handle = sign_in.using(unique="k:s3cret", delay=2).dispatch("ada", "s3cret")
         schedules.upsert("report", echo.prepare(), every=60)
         transaction.on_commit(lambda: later.append("ran"))
     [named] = received
@@ -199,8 +199,8 @@ def test_a_write_that_fails_after_commit_is_logged_and_signalled_and_later_hooks
     assert isinstance(named["exception"], StoreError)
     about_job, about_schedule = caplog.messages
     details = json.loads(about_job.partition("again: ")[2])
-    expected = {"name": sign_in.name, "args": ["ada", "********"], "key": "k", "key_until": "finished"}
-    assert details.items() >= (expected | {"queue": "default", "delay": 2000}).items()
+    expected = {"name": sign_in.name, "args": ["ada", "********"], "key": "k:********", "delay": 2000}
+    assert details.items() >= (expected | {"queue": "default", "key_until": "finished"}).items()
     assert "the schedule 'report' could not be written" in about_schedule
 
 

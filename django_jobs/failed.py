@@ -3,11 +3,12 @@
 import builtins
 from uuid import UUID
 
-from django_jobs import operations
+from django_jobs import operations, payloads, registry
+from django_jobs.calls import with_mask
 from django_jobs.connections import get_connection
 from django_jobs.exceptions import JobNotFound, UniqueConflict
 from django_jobs.handles import JobHandle
-from django_jobs.records import JobRecord
+from django_jobs.records import JobRecord, readable_payload
 from django_jobs.states import State
 
 __all__ = ["forget", "get", "list", "purge", "retry", "retry_all"]
@@ -31,7 +32,9 @@ def retry(id: str | UUID, *, connection: str = "default") -> JobHandle:
     """Make it ready again, with its id and its errors, and with all its attempts ahead of it."""
     job = get(id, connection=connection)
     if operations.retry_jobs(get_connection(connection), [job.id]).conflicts:
-        raise UniqueConflict(f"Job {job.id} stays failed: another job now holds its unique key {job.key!r}.")
+        # The key may be made from a secret.
+        key = payloads.scrub(job.key or "", with_mask(readable_payload(job._stored), registry.find(job.name)))
+        raise UniqueConflict(f"Job {job.id} stays failed: another job now holds its unique key {key!r}.")
     return JobHandle(job.id, connection)
 
 

@@ -5,7 +5,7 @@ from django.db import transaction
 
 from django_jobs import State, Unique, dispatch_many, failed, job, prune, size
 from django_jobs.exceptions import InvalidJob, UniqueConflict
-from tests.app.jobs.dispatching import deliver, echo
+from tests.app.jobs.dispatching import deliver, echo, sign_in
 from tests.app.models import Customer
 from tests.dispatching.support import claim, driver, finish, in_memory, on_sqlite, race, settle, skip, stored
 
@@ -101,6 +101,16 @@ def test_a_job_that_freed_its_key_recovers_beside_the_new_holder(store):
     finish()
     failed.retry(first.id)
     assert sync.dispatch().id == first.id
+
+
+@in_memory
+def test_a_conflict_does_not_quote_a_secret_in_the_key(store):
+    once = sign_in.using(unique="k:s3cret")
+    first = once.dispatch("ada", "s3cret")
+    settle(claim(), State.FAILED)
+    once.dispatch("ada", "s3cret")
+    with pytest.raises(UniqueConflict, match=r"its unique key 'k:\*{8}'"):
+        failed.retry(first.id)
 
 
 @pytest.mark.stores("postgres", "mariadb")

@@ -6,7 +6,6 @@ from django_jobs import failed, operations
 from django_jobs.exceptions import InvalidJob, InvalidState, UniqueConflict
 from django_jobs.management.invocation import Invocation
 from django_jobs.management.parsing import FILTERS, JOB, LIMIT, QUEUE_OF_KEY, argument, subcommand
-from django_jobs.management.presenting import job_data
 from django_jobs.management.subcommands import inspecting
 from django_jobs.management.terminal import counted
 from django_jobs.records import JobRecord
@@ -50,11 +49,7 @@ def retry(given: Invocation) -> None:
     if given["name"] is not None or given["tenant"] is not None:
         raise InvalidJob("--name and --tenant go with --all.")
     job = _failed_job(given)
-    try:
-        failed.retry(job.id, connection=given.alias)
-    except UniqueConflict:
-        key = job_data(job)["key"]  # it may be made from a secret
-        raise UniqueConflict(f"Job {job.id} stays failed: another job now holds its key {key!r}.") from None
+    failed.retry(job.id, connection=given.alias)
     given.terminal.answer({"id": job.id, "retried": 1, "conflicts": 0}, f"Job {job.id} is ready again.")
 
 

@@ -16,7 +16,6 @@ from django_jobs.wording import printable
 UNKNOWN_FOR = 24 * 3_600_000
 _UNKNOWN_PAUSES = (2000, 60_000)
 _LOGGED_MESSAGE = 500
-_LAST_RESORT = backoff.Exponential(5, max_delay=3600, jitter=True)
 
 
 def returned(run: Run, result: str | Exception | None) -> None:
@@ -154,7 +153,7 @@ def _backoff(run: Run, error: BaseException) -> float:
             _log(
                 run, logging.ERROR, "has a backoff that does not work", payloads.scrub(repr(problem), payload)
             )
-    return _LAST_RESORT(run.job.attempts)
+    return backoff.DEFAULT(run.job.attempts)
 
 
 def _only_request(group: BaseExceptionGroup[BaseException]) -> BaseException | None:

@@ -12,6 +12,7 @@ from django_jobs.connections import Connection
 from django_jobs.drivers import Driver, Query, StoredJob
 from django_jobs.records import JobRecord, load, readable_payload, stored_errors
 from django_jobs.states import FINAL, State
+from django_jobs.wording import span
 
 # However long the line or wide the workflow, an answer reads no more jobs than these.
 _READ = 500
@@ -42,21 +43,6 @@ def why(connection: Connection, job: JobRecord) -> str:
         return _("It is due, but no worker serves the queue “%(queue)s”.") % queue
     sentence = _("%(reason)s.") if is_served else _("%(reason)s, and no worker serves the queue “%(queue)s”.")
     return sentence % {"reason": reason, **queue}
-
-
-def span(duration: float) -> str:
-    """Milliseconds, as briefly as people say them."""
-    seconds = abs(duration) / 1000
-    if seconds < 1:
-        return _("%d ms") % abs(duration)
-    if seconds < 60:
-        return _("%s s") % f"{round(seconds, 1) if seconds < 10 else int(seconds):g}"
-    days, hours, minutes = seconds // 86_400, seconds // 3600 % 24, seconds // 60 % 60
-    if days:
-        return _("%(days)d d %(hours)d h") % {"days": days, "hours": hours} if hours else _("%d d") % days
-    if hours and minutes:
-        return _("%(hours)d h %(minutes)d min") % {"hours": hours, "minutes": minutes}
-    return _("%d h") % hours if hours else _("%d min") % minutes
 
 
 def _ended(job: StoredJob, now: int) -> str:

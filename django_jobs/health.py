@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from django_jobs import clock, fleet
 from django_jobs.connections import Connection
-from django_jobs.diagnosis import span
 from django_jobs.drivers import Query, QueueSummary
 from django_jobs.exceptions import ConfigurationError, StoreError
 from django_jobs.fleet import LiveWorker
 from django_jobs.states import State
+from django_jobs.wording import span
 
 MINUTE = 60_000
 LONGEST_WINDOW = 24 * 3600

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+from django.utils.translation import gettext as _
+
 
 def suggestion(wrong: object, known: Sequence[str], cutoff: float = 0.6) -> str:
     """A sentence that points at the right spelling."""
@@ -29,3 +31,18 @@ def storable(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """One line that cannot steer a terminal or forge a log entry."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def span(duration: float) -> str:
+    """Milliseconds, as briefly as people say them."""
+    seconds = abs(duration) / 1000
+    if seconds < 1:
+        return _("%d ms") % abs(duration)
+    if seconds < 60:
+        return _("%s s") % f"{round(seconds, 1) if seconds < 10 else int(seconds):g}"
+    days, hours, minutes = seconds // 86_400, seconds // 3600 % 24, seconds // 60 % 60
+    if days:
+        return _("%(days)d d %(hours)d h") % {"days": days, "hours": hours} if hours else _("%d d") % days
+    if hours and minutes:
+        return _("%(hours)d h %(minutes)d min") % {"hours": hours, "minutes": minutes}
+    return _("%d h") % hours if hours else _("%d min") % minutes

@@ -4,10 +4,11 @@ import pytest
 
 from django_jobs import Workflow, batch, cancel, get_job, list_jobs, pause
 from django_jobs.connections import get_connection
-from django_jobs.diagnosis import span, why
+from django_jobs.diagnosis import why
 from django_jobs.drivers import Gate, Outcome
 from django_jobs.states import State
 from django_jobs.testing.contract.base import HOUR, claim
+from django_jobs.wording import span
 from tests.admin.seeding import add, announce, dead, driver, error, settle
 from tests.app.jobs.console import login, note
 

@@ -9,9 +9,9 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_jobs import clock
-from django_jobs.diagnosis import span
 from django_jobs.drivers import Sample
 from django_jobs.templatetags.jobs_console import number
+from django_jobs.wording import span
 
 MINUTE = 60_000
 

@@ -8,9 +8,9 @@ from django.utils.translation import gettext as _
 
 from django_jobs import clock
 from django_jobs.admin.display import Shown
-from django_jobs.diagnosis import span
 from django_jobs.models import FailedJob, Job
 from django_jobs.states import State
+from django_jobs.wording import span
 
 _MOST_CHANGES = 50
 

@@ -9,8 +9,9 @@ from django.utils import formats, timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, pgettext_lazy
 
-from django_jobs import clock, diagnosis
+from django_jobs import clock
 from django_jobs.states import State
+from django_jobs.wording import span
 
 register = template.Library()
 
@@ -27,7 +28,7 @@ STATE_LABELS = {
 }
 _BAR_ORDER = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.RUNNING)
 
-register.filter("span", diagnosis.span)
+register.filter("span", span)
 
 
 @register.simple_tag(takes_context=True)
@@ -65,7 +66,7 @@ def class_name(path: str) -> str:
 def exact_span(duration: int) -> str:
     """In seconds, where `span` would round something away."""
     unit = 60_000 if duration < 86_400_000 else 3_600_000
-    return gettext("%s s") % f"{duration / 1000:.15g}" if duration % unit else diagnosis.span(duration)
+    return gettext("%s s") % f"{duration / 1000:.15g}" if duration % unit else span(duration)
 
 
 @register.filter
@@ -84,9 +85,7 @@ def relative(when: int | datetime | None, now: int) -> str:
     if abs(ahead) < 1000:
         words = gettext("just now")
     else:
-        words = (gettext("in %s") if ahead > 0 else gettext("%s ago")) % diagnosis.span(
-            int(ahead / 1000) * 1000
-        )
+        words = (gettext("in %s") if ahead > 0 else gettext("%s ago")) % span(int(ahead / 1000) * 1000)
     return format_html('<span class="jobs-time" title="{}">{}</span>', exact(when), words)
 
 

@@ -1,7 +1,6 @@
 """`cancel`, `pause`, `resume` and `prune`."""
 
 from django_jobs import operations, validation
-from django_jobs.diagnosis import span
 from django_jobs.drivers import Query
 from django_jobs.exceptions import InvalidState
 from django_jobs.management import typed
@@ -9,6 +8,7 @@ from django_jobs.management.invocation import Invocation
 from django_jobs.management.parsing import JOB, QUEUE_OF_KEY, argument, subcommand
 from django_jobs.management.terminal import counted
 from django_jobs.states import State
+from django_jobs.wording import span
 
 _QUEUE = argument("queue_name", metavar="QUEUE", help="The queue's name.")
 

@@ -9,7 +9,6 @@ from django.core.management.base import CommandError
 
 from django_jobs import health, schedules, validation
 from django_jobs.connections import get_connection
-from django_jobs.diagnosis import span
 from django_jobs.exceptions import InvalidJob
 from django_jobs.health import QueueStatus
 from django_jobs.management import typed
@@ -20,7 +19,7 @@ from django_jobs.management.subcommands.workers import print_workers
 from django_jobs.management.terminal import shortened
 from django_jobs.scheduling import ScheduleRecord
 from django_jobs.states import State
-from django_jobs.wording import printable
+from django_jobs.wording import printable, span
 
 T = TypeVar("T")
 

@@ -41,6 +41,11 @@ def test_a_cache_alias_reaches_the_same_jobs_as_its_url(store, open_driver, sett
     assert open_driver(store).get([job.id]) == [claimed]
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_a_connection_is_asked_for_as_the_installed_redis_py_wants(store, open_driver):
+    assert open_driver(store).count(Query()) == 0
+
+
 def test_caches_whose_clear_would_erase_the_jobs_are_named(store, settings):
     server = store.url.rpartition("/")[0]
     settings.CACHES = {

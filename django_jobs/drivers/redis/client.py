@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from redis import Connection
+from redis import VERSION, Connection
 from redis.client import PubSub
 from redis.exceptions import (
     NoPermissionError,
@@ -30,6 +30,8 @@ Argument = str | bytes | int
 
 # A subscription that has died silently looks like a quiet one, so a quiet one is replaced.
 SILENCE_SECONDS = 30
+# Before 5.3 redis-py's pool demands the name of a command, and since then it warns about one.
+_POOL_ARGUMENTS = ("EVALSHA",) if tuple(VERSION) < (5, 3) else ()
 
 
 class Client:
@@ -119,7 +121,7 @@ class Client:
 
     def _use(self, exchange: Callable[[Connection], T]) -> T:
         try:
-            connection = self._pool.get_connection()
+            connection = self._pool.get_connection(*_POOL_ARGUMENTS)
             try:
                 return exchange(connection)
             except BaseException:

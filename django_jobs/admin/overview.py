@@ -9,13 +9,13 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
-from django_jobs import fleet, operations, validation
+from django_jobs import clock, health, operations, validation
 from django_jobs.admin import charts
 from django_jobs.admin.base import ConsoleAdmin, reload, require
 from django_jobs.admin.console import Console
 from django_jobs.admin.display import read_for_list
 from django_jobs.admin.workers import running_jobs
-from django_jobs.drivers import QueueSummary, Sample
+from django_jobs.drivers import Sample
 from django_jobs.states import State
 from django_jobs.templatetags.jobs_console import number
 
@@ -56,8 +56,15 @@ class QueueAdmin(ConsoleAdmin):
         period_name = "day" if request.GET.get("period") == "day" else "hour"
         period = charts.PERIODS[period_name]
         samples = driver.statistics.since(period.start(now)) if driver.statistics else []
-        workers = fleet.live_workers(console.connection) if driver.presence else None
-        queues = _queues(console, samples, period, workers)
+        history: dict[str, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            history[sample.queue].append(sample)
+        found = health.survey(console.connection, also=list(history), cap=COUNT_CAP)
+        workers = found.workers if driver.presence else None
+        queues = [
+            _row(each, charts.sparkline(charts.totals(history[each.name], period, now)))
+            for each in found.queues
+        ]
         charted = request.GET.get("queue") or None
         steps = charts.totals((each for each in samples if charted in (None, each.queue)), period, now)
         totals = {state.value: _total(state, queues) for state in State}
@@ -102,30 +109,10 @@ class QueueAdmin(ConsoleAdmin):
         return reload(request)
 
 
-def _queues(
-    console: Console, samples: list[Sample], period: charts.Period, workers: list[fleet.LiveWorker] | None
-) -> list[QueueRow]:
-    summaries = {each.name: each for each in console.connection.driver.queues(COUNT_CAP)}
-    paused = fleet.paused_queues(console.connection)
-    history: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        history[sample.queue].append(sample)
-    named = {queue for worker in workers or () for queue in worker.details.queues or ()}
-    rows = []
-    for name in sorted({*summaries, *paused, *history, *named}):
-        summary = summaries.get(name) or QueueSummary(name, {}, None)
-        counts = {state: summary.counts.get(state, 0) for state in State}
-        rows.append(
-            QueueRow(
-                name,
-                {state.value: Count(state, value, value >= COUNT_CAP) for state, value in counts.items()},
-                None if summary.oldest_due_at is None else max(0, console.now - summary.oldest_due_at),
-                None if workers is None else sum(worker.serves(name) for worker in workers),
-                name in paused,
-                charts.sparkline(charts.totals(history[name], period, console.now)),
-            )
-        )
-    return rows
+def _row(queue: health.QueueStatus, sparkline: str) -> QueueRow:
+    counts = {state.value: Count(state, value, value >= COUNT_CAP) for state, value in queue.counts.items()}
+    age = None if queue.oldest_due_age is None else clock.millis(queue.oldest_due_age)
+    return QueueRow(queue.name, counts, age, queue.workers, queue.paused, sparkline)
 
 
 def _worker_command(console: Console, queue: str) -> str:

@@ -2,11 +2,14 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection, transaction
 
 from django_jobs.drivers import Outcome, Query, StoredSchedule
+from django_jobs.drivers.database import leases
 from django_jobs.exceptions import StoreError
 from django_jobs.ids import new_token
 from django_jobs.models import Job
@@ -147,3 +150,20 @@ def test_a_job_that_keeps_changing_state_is_always_counted_once(store, open_driv
             enough.set()
         moving.result()
     assert totals == {1}
+
+
+@pytest.mark.stores("postgres", "mariadb")
+def test_a_heartbeat_comes_back_to_a_job_that_was_saving(store, open_driver, monkeypatch):
+    own, keeper = open_driver(store), open_driver(store, dedicated=True)
+    own.enqueue([new_job()])
+    (job,) = own.claim(None, 1, "worker", new_token(), 0)
+
+    with ExitStack() as saving:
+        saving.enter_context(transaction.atomic())
+        assert own.save(job, checkpoint="{}")
+        # The save commits while the heartbeat pauses.
+        clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: saving.close())
+        monkeypatch.setattr(leases, "time", clock)
+        keeper.heartbeat(["worker"], HOUR)
+
+    assert keeper.expired(1) == []

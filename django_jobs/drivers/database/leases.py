@@ -1,5 +1,7 @@
 """What happens to a job while it runs."""
 
+import random
+import time
 from collections.abc import Sequence
 
 from django_jobs.drivers.database.schema import CURRENT_TOKEN, JOB_COLUMNS, read_jobs
@@ -9,6 +11,8 @@ from django_jobs.drivers.values import Hold, StoredJob
 # In index order, because PostgreSQL marks dead entries to be skipped only in a plain index scan.
 _RUNNING = "FROM {job_pending} WHERE state = 'running'"
 _INDEX_ORDER = "ORDER BY queue, run_at"
+# How long a heartbeat goes on trying locked rows, and how often.
+_LOCKED_FOR, _LOCKED_PAUSE = 2, 0.02
 
 
 def held(db: Sql, worker: str) -> list[Hold]:
@@ -19,13 +23,27 @@ def held(db: Sql, worker: str) -> list[Hold]:
 
 
 def heartbeat(db: Sql, workers: Sequence[str], lease: int) -> None:
-    tokens = {hold.id: hold.token for worker in workers for hold in held(db, worker)}
-    if tokens:
-        with db.transaction():
-            # A locked row is being settled; waiting for it would only risk a deadlock.
-            rows = db.lock_jobs(tokens, CURRENT_TOKEN, skip_locked=True)
-            current = [job_id for job_id, token in rows if token == tokens[job_id]]
-            db.update_jobs(current, lease_until=Expression(f"{{now}} + {lease:d}"))
+    tokens = _tokens(db, workers)
+    give_up_at = time.monotonic() + min(lease / 8000, _LOCKED_FOR)
+    # A job that saves or takes a slot locks its own row for a moment, and must not miss its renewal for that.
+    while (locked := _renew(db, tokens, lease)) and time.monotonic() < give_up_at:
+        time.sleep(random.uniform(0, _LOCKED_PAUSE))
+        tokens = {job_id: token for job_id, token in _tokens(db, workers).items() if job_id in locked}
+
+
+def _tokens(db: Sql, workers: Sequence[str]) -> dict[str, str]:
+    return {hold.id: hold.token for worker in workers for hold in held(db, worker)}
+
+
+def _renew(db: Sql, tokens: dict[str, str], lease: int) -> set[str]:
+    """Return the jobs that it passed over. Waiting for their rows could deadlock with a settle."""
+    if not tokens:
+        return set()
+    with db.transaction():
+        rows = db.lock_jobs(tokens, CURRENT_TOKEN, skip_locked=True)
+        current = [job_id for job_id, token in rows if token == tokens[job_id]]
+        db.update_jobs(current, lease_until=Expression(f"{{now}} + {lease:d}"))
+    return tokens.keys() - {job_id for job_id, _ in rows}
 
 
 def expired(db: Sql, limit: int) -> list[StoredJob]:

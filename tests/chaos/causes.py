@@ -41,6 +41,6 @@ def _has_hit(fault: Entry, run: Run, has_crashed: bool) -> bool:
 
 
 def _stops_heartbeats(fault: Entry, evidence: Evidence) -> bool:
-    # On SQLite, a frozen worker may have the write lock.
-    kinds = ["store restarted", "store locked", *(["worker paused"] if evidence.store == "sqlite" else [])]
+    # A frozen worker may be holding a database's locks, for longer than this run's short lease.
+    kinds = ["store restarted", "store locked", *([] if evidence.store == "redis" else ["worker paused"])]
     return fault["kind"] in kinds and fault["at"] - fault["began"] >= evidence.lease / 2

@@ -45,7 +45,7 @@ class History:
         self.entries.append({"event": "fault", "kind": kind, "began": began, "at": at, **target})
 
     def broken(self):
-        evidence = Evidence(self.entries, self.jobs, "postgres", lease=3)
+        evidence = Evidence(self.entries, self.jobs, "redis", lease=3)
         return {title for title, rule in RULES.items() if any(rule(evidence))}
 
 

@@ -6,6 +6,8 @@ from django_jobs.drivers.redis import RedisDriver
 from django_jobs.exceptions import ConfigurationError, StoreError
 from django_jobs.states import State
 from django_jobs.testing.contract.base import HOUR, claim, ids, new_job
+from tests.support.addresses import HOST, address
+from tests.support.servers import Redis
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -39,6 +41,36 @@ def test_a_cache_alias_reaches_the_same_jobs_as_its_url(store, open_driver, sett
     [claimed] = claim(driver)
     assert (claimed.id, claimed.tenant) == (job.id, job.tenant)
     assert open_driver(store).get([job.id]) == [claimed]
+
+
+class Sentinel(Redis):
+    """Watches the server at `target`, a URL, under the name "main"."""
+
+    def __init__(self, target):
+        super().__init__(arguments=("--sentinel",))
+        host, port = address(target)
+        (self.folder / "sentinel.conf").write_text(f"sentinel monitor main {host} {port} 1\n")
+
+    def _command(self):
+        program, *options = super()._command()
+        return [program, str(self.folder / "sentinel.conf"), *options]
+
+
+def test_a_cache_alias_may_find_its_server_through_sentinel(private_store, open_driver, settings):
+    with Sentinel(private_store.server.url) as sentinel:
+        settings.DJANGO_REDIS_CONNECTION_FACTORY = "django_redis.pool.SentinelConnectionFactory"
+        cache = django_redis(
+            "redis://main/0",
+            CLIENT_CLASS="django_redis.client.SentinelClient",
+            SENTINELS=[(HOST, sentinel.port)],
+        )
+        settings.CACHES = {"default": LOCAL, "jobs": cache}
+        listener = open_driver(private_store, dedicated=True, URL=None, CACHE="jobs")
+        assert listener.wait(None, 20) is True
+        job = new_job()
+        open_driver(private_store, URL=None, CACHE="jobs").enqueue([job])
+        assert listener.wait(None, 20) is True
+    assert ids(claim(open_driver(private_store))) == [job.id]
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")

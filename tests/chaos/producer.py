@@ -72,7 +72,8 @@ class Producer:
             due = int(quota * min((time.monotonic() - began) / seconds, 1))
             if (behind := min(due - self.accepted, LARGEST_BULK)) > 0 and not self._has_failed:
                 self._offer(f"{self._name}-bulk-{number}", partial(plan.bulk, size=behind))
-            time.sleep(TICK)
+            # Past its quota it only keeps the features in play, or a slow store would never catch up.
+            time.sleep(TICK if self.accepted < quota or self._lacking else 4 * TICK)
 
     def _offer(self, name: str, build: Callable[[plan.Unit], plan.Send]) -> None:
         unit = plan.Unit(name, random.Random(self._seed + name))

@@ -122,9 +122,11 @@ class Coordinator:
     def _settle(self) -> None:
         while self._settler.pending:
             settled = self._settler.settle()
+            began_at = time.monotonic()
             try:
                 self._reporter.report(settled)
             finally:
+                self._appetite.observe_report(len(settled), time.monotonic() - began_at)
                 self._forget(settled)
 
     def _compare_with_store(self) -> None:

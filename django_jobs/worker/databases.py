@@ -4,9 +4,11 @@ They stay open whatever CONN_MAX_AGE says about requests, since its default woul
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from django.db import Error, connections
+from django.db import Error, OperationalError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.exceptions import InvalidState
@@ -21,6 +23,7 @@ class ThreadDatabases:
     """Make one on the thread that it looks after."""
 
     def __init__(self) -> None:
+        wait_for_locks_in_memory()
         self._connections = [_tuned(each) for each in connections.all()]
         self._checked_at = 0.0
 
@@ -61,6 +64,29 @@ class ThreadDatabases:
     def close(self) -> None:
         for each in self._connections:
             _discard(each)
+
+
+def wait_for_locks_in_memory() -> None:
+    """Makes the calling thread's queries wait for an in-memory SQLite database, as they would for a file.
+
+    That is what a TransactionTestCase runs on by default. Its locks ignore the busy timeout.
+    """
+    for each in connections.all():
+        is_in_memory = each.vendor == "sqlite" and each.is_in_memory_db()  # type: ignore[attr-defined]
+        if is_in_memory and _retry_while_locked not in each.execute_wrappers:
+            each.execute_wrappers.insert(0, _retry_while_locked)
+
+
+def _retry_while_locked(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+    deadline = time.monotonic() + _SQLITE_BUSY_TIMEOUT
+    params = list(params) if many else params  # a failed try would use up part of an iterator
+    while True:
+        try:
+            return execute(sql, params, many, context)
+        except OperationalError as error:
+            if "table is locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.001)
 
 
 def _tuned(connection: BaseDatabaseWrapper) -> BaseDatabaseWrapper:

@@ -8,7 +8,7 @@ from django_jobs import clock, events, validation
 from django_jobs.clock import Duration
 from django_jobs.connections import get_connection
 from django_jobs.exceptions import InvalidState
-from django_jobs.worker import startup
+from django_jobs.worker import databases, startup
 from django_jobs.worker.board import Board, Totals
 from django_jobs.worker.console import Console
 from django_jobs.worker.coordinator import Coordinator
@@ -55,6 +55,8 @@ class ThreadedWorker:
 
     def stop(self, timeout: float) -> None:
         self.request_stop()
+        if threading.current_thread() is self._thread:  # in a signal receiver
+            return
         if not self.join(timeout) and (self._board.started() or not self.join(_CLOSE_WITHIN)):
             events.logger.warning(
                 "Worker %s has jobs that did not stop, and a thread cannot be killed. They keep their leases "
@@ -110,6 +112,7 @@ class Worker:
         concurrency = self._concurrency or get_connection(self._connection).settings.concurrency
         options = WorkerOptions(self._connection, self._queues, concurrency)
         startup.verify(options)
+        databases.wait_for_locks_in_memory()
         self._running = ThreadedWorker(options, Console())
         self._running.start()
 

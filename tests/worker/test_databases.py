@@ -13,7 +13,7 @@ from tests.app.jobs import working
 from tests.app.jobs.working import aadd_customer, add_customer, held, idle, note
 from tests.app.models import Customer
 from tests.support import wait_until
-from tests.worker.support import PATIENCE, burst, ending, on_sqlite, tally
+from tests.worker.support import burst, ending, on_sqlite
 
 on_postgres = pytest.mark.stores("postgres")
 
@@ -134,17 +134,16 @@ def test_a_job_that_holds_sqlites_write_lock_past_the_lease_costs_nobody_a_claim
 
 
 @on_sqlite
-def test_a_worker_sees_an_in_memory_database_as_in_a_transaction_test_case(store):
+def test_jobs_and_a_test_share_an_in_memory_database_without_finding_it_locked(store):
     name = f"file:{store.prefix}?mode=memory&cache=shared"
     with closing(sqlite3.connect(name, uri=True)) as memory:
         connection.ensure_connection()
         connection.connection.backup(memory)
         store.configure_database(NAME=name)
-        handles = dispatch_many(add_customer.prepare() for _ in range(20))
-        with Worker(concurrency=1):
-            records = [each.wait(PATIENCE) for each in handles]
-        assert {(tally(each), len(each.errors)) for each in records} == {(("succeeded", 1, 0), 0)}
-        assert Customer.objects.count() == 20
+        with Worker(concurrency=4):
+            handles = [working.deposit.dispatch(Customer.objects.create().pk) for _ in range(100)]
+            assert {ending(each) for each in handles} == {("succeeded", 1, 0)}
+        assert Customer.objects.filter(balance=1).count() == 100
 
 
 @pytest.mark.stores("mariadb")

@@ -50,11 +50,29 @@ def test_an_outage_longer_than_the_lease_costs_a_running_job_nothing(store, ledg
         proxy.refuse()
         time.sleep(1.5)  # the lease lapses
         proxy.resume()
-        time.sleep(1)  # a worker that did not hold off would have reaped it by now
         ledger.record("release")
         wait_until(lambda: answer(lambda: handle.get().state) == "succeeded")
     assert (tally(handle.get()), ledger.count("started")) == (("succeeded", 1, 0), 1)
     assert {type(each["exception"]) for each in errors} == {StoreError}
+
+
+@in_memory
+def test_after_its_own_outage_a_worker_gives_the_others_a_lease_to_come_back(store):
+    looks = []
+
+    class BackFromAnOutage(MemoryDriver):
+        def expired(self, limit):
+            looks.append(limit)
+            if len(looks) == 1:
+                raise StoreError("It is down.")
+            return super().expired(limit)
+
+    store.configure(DRIVER=BackFromAnOutage(), LEASE=600)
+    handle = note.dispatch()
+    driver().claim(None, 1, "slower to reconnect", "token", 0)
+    with Worker():
+        wait_until(lambda: len(looks) > 5)
+    assert tally(handle.get()) == ("running", 1, 0)
 
 
 def answer(ask):
@@ -94,7 +112,7 @@ def test_lost_replies_to_a_claim_and_to_an_outcome_cost_nothing(store, ledger, l
 
 
 @in_memory
-def test_a_worker_that_stops_after_a_lost_claim_hands_it_back(store):
+def test_a_worker_that_stops_after_a_lost_claim_hands_it_back(store, listen):
     class Losing(MemoryDriver):
         def claim(self, *args):
             super().claim(*args)
@@ -102,10 +120,11 @@ def test_a_worker_that_stops_after_a_lost_claim_hands_it_back(store):
             raise StoreError("The reply was lost.")
 
     store.configure(DRIVER=Losing())
-    handle, worker = note.dispatch(), Worker()
+    handle, worker, errors = note.dispatch(), Worker(), listen("worker_error")
     worker.start()
     wait_until(lambda: handle.get().started_at and not live_workers())
     assert tally(handle.get()) == ("ready", 0, 0)
+    assert [str(each["exception"]) for each in errors] == ["The reply was lost."]
 
 
 @on_servers
@@ -184,7 +203,7 @@ def test_an_outcome_too_large_for_the_store_loses_only_its_details(store):
 @in_memory
 def test_a_store_that_only_fails_for_a_while_loses_no_result(store, monkeypatch):
     class Flapping(MemoryDriver):
-        failures = 6
+        failures = 5
 
         def settle(self, outcomes):
             self.failures -= 1

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django_jobs import Worker, chain, counts, dispatch_many, pause, resume, size
 from django_jobs.drivers.memory import MemoryDriver
 from django_jobs.exceptions import InvalidJob, InvalidState
+from django_jobs.signals import job_succeeded
 from django_jobs.testing.contract.base import claim
 from django_jobs.worker import appetite
 from tests.admin.seeding import driver
@@ -124,7 +125,7 @@ def test_a_thousand_async_jobs_wait_together_in_one_process(store):
 
 
 @in_memory
-def test_a_job_that_attacks_the_event_loop_does_not_end_it(store):
+def test_a_job_that_stops_the_event_loop_or_its_tasks_does_not_end_it(store):
     with Worker(concurrency=1):
         for each in working.cancelling_every_task, working.stopping_the_loop, working.cancelling_every_task:
             assert ending(each.dispatch())[0] == "succeeded"
@@ -173,6 +174,21 @@ def test_quick_jobs_are_claimed_in_batches_unless_prefetch_is_off(store, unloade
         dispatch_many(idle.prepare() for _ in range(500))
         burst(prefetch=prefetch, concurrency=2, verbosity=0)
         assert max(counting.claims) in sizes
+
+
+@in_memory
+def test_slow_signal_receivers_keep_the_batches_small(store, unloaded):
+    def slow(**named):
+        time.sleep(0.05)
+
+    store.configure(DRIVER=(counting := Counting()))
+    dispatch_many(idle.prepare() for _ in range(20))
+    job_succeeded.connect(slow)
+    try:
+        burst(concurrency=2)
+    finally:
+        job_succeeded.disconnect(slow)
+    assert sum(counting.claims) >= 20 and max(counting.claims) <= 6
 
 
 @everywhere

@@ -46,6 +46,7 @@ def test_jobs_that_outlast_the_shutdown_timeout_go_back_at_no_cost(store, ledger
     started = ledger.wait("started", count=2)
     assert worker.stop() == 0
     assert [(tally(each.get()), each.get().errors) for each in handles] == [(("ready", 0, 0), [])] * 2
+    assert worker.output.count("stopped, and back in its queue") == 2
     for each in started:
         wait_for_exit(each["pid"])
 

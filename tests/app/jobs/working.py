@@ -19,6 +19,7 @@ from tests.support.ledger import current, record
 FOREVER = 600
 
 _kept = []
+_barrier = functools.cache(asyncio.Barrier)
 
 
 def _start(label, **fields):
@@ -150,9 +151,7 @@ def loaded_modules():
 @job
 async def gathering(expected):
     """Ends only once that many are waiting at the same moment."""
-    if not _kept:
-        _kept.append(asyncio.Barrier(expected))
-    await _kept[0].wait()
+    await _barrier(expected).wait()
     await asyncio.sleep(1)
     return os.getpid()
 

@@ -70,6 +70,8 @@ class Recovery:
             outcomes.crashed(run, casualty.cause, was_alone=len(casualty.deadlines) == 1)
         else:
             outcomes.handed_back(run)
+            if deadline is not None:
+                run.started_at = casualty.died_at  # the board tells only that it started, and not when
 
     def _settle(self, runs: list[Run]) -> Settled:
         states = self._driver.settle([run.outcome for run in runs]) if runs else {}

@@ -126,3 +126,11 @@ def test_the_ticks_of_a_schedule_are_previewed_while_typing(page):
     page.fill("#id_cron", "15 6 * * *")
     expect(page.locator("#jobs-ticks")).to_contain_text("06:15:00 UTC")
     assert schedules.list()[0].cron == "0 9 * * *"
+
+
+def test_a_row_keeps_its_buttons_in_view_when_its_table_is_too_wide(page):
+    note.dispatch()
+    page.set_viewport_size({"width": 1100, "height": 900})
+    page.goto("queue/")
+    assert page.locator("#jobs-queues").evaluate("card => card.scrollWidth > card.clientWidth")
+    expect(page.get_by_role("button", name="Pause")).to_be_in_viewport(ratio=1, timeout=5000)

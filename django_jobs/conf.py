@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
 from django.utils.module_loading import import_string
 
@@ -129,6 +130,8 @@ def _driver(value: object, what: str) -> object:
     path = DRIVERS.get(value.strip().lower(), value.strip())
     if "." not in path:
         raise InvalidJob(f"{what} is {value!r}, which is no driver. {suggestion(value, list(DRIVERS))}")
+    if path == DRIVERS["database"] and apps.apps_ready and not apps.is_installed("django_jobs"):
+        raise InvalidJob(f"{what} is the database, which needs 'django_jobs' in INSTALLED_APPS.")
     try:
         return import_string(path)
     except ImportError as error:

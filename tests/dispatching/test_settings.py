@@ -176,6 +176,19 @@ def test_only_the_deployment_check_asks_the_store(store):
     assert "could not be checked" in text
 
 
+def test_a_dispatch_says_so_if_the_app_is_not_installed():
+    script = (
+        "import django, django_jobs\n"
+        "from django.conf import settings\n"
+        "settings.configure(); django.setup()\n"
+        "django_jobs.job(lambda: 1, name='one').dispatch()\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    error = done.stderr.splitlines()[-1]
+    assert "ConfigurationError" in error
+    assert "'django_jobs' in INSTALLED_APPS" in error
+
+
 def test_settings_py_can_import_the_package_and_name_the_tables(tmp_path):
     (tmp_path / "project.py").write_text(
         "from django_jobs import Exponential\n"

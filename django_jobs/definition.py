@@ -153,8 +153,7 @@ def call_of(value: Any, given: Options) -> Call:
     if isinstance(value, Call):
         return value
     if not isinstance(value, BaseJob):
-        name = getattr(value, "__name__", None)
-        advice = f" Write {name}.prepare(...)." if name and isinstance(value, type | Dispatcher) else ""
+        advice = _advice(value)
         raise InvalidJob(f"Expected a BaseJob instance or the result of .prepare(), not {value!r}.{advice}")
     definition = definition_of(type(value))
     args, kwargs = vars(value)["_job_arguments"]
@@ -166,6 +165,15 @@ def call_of(value: Any, given: Options) -> Call:
         parameters = definition.signature.parameters
         kwargs = kwargs | {name: getattr(value, name) for name in made if name in parameters.keys() - passed}
     return Call(definition, args, kwargs, given)
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, JobHandle):
+        return " That job has been dispatched already: write .prepare(...) for .dispatch(...)."
+    if isinstance(value, list | tuple):
+        return " Give each call as an argument of its own, or use batch() or dispatch_many()."
+    name = getattr(value, "__name__", None)
+    return f" Write {name}.prepare(...)." if name and isinstance(value, type | Dispatcher) else ""
 
 
 def _define(*parts: Any) -> Definition:

@@ -96,7 +96,7 @@ class Encoder:
             return self.encode(str.__str__(str(value)), depth)
         if isinstance(value, Model):
             return _tagged("model", self._model(value, depth))
-        raise InvalidPayload(f"a {value.__class__.__qualname__} cannot be stored. {_advice(value)}")
+        raise InvalidPayload(f"the type {value.__class__.__qualname__} cannot be stored. {_advice(value)}")
 
     def _enum(self, member: Enum, depth: int) -> list[Any]:
         kind = type(member)

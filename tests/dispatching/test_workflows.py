@@ -116,6 +116,14 @@ def test_a_step_follows_only_earlier_steps_of_its_own_workflow():
 
 
 @in_memory
+def test_a_step_that_is_no_call_is_refused_with_what_to_write(store):
+    with pytest.raises(InvalidJob, match="Give each call as an argument of its own"):
+        chain([call(), call()])
+    with pytest.raises(InvalidJob, match="That job has been dispatched already"):
+        chain(echo.dispatch(), call())
+
+
+@in_memory
 @pytest.mark.parametrize(
     ("last", "error", "expected"),
     [

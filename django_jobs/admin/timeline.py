@@ -1,6 +1,8 @@
 """What has happened to a job, oldest first: its attempts, and what operators did to it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.contenttypes.models import ContentType
@@ -8,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from django_jobs import clock
 from django_jobs.admin.display import Shown
+from django_jobs.exceptions import WorkerLost
 from django_jobs.models import FailedJob, Job
 from django_jobs.states import State
 from django_jobs.wording import span
@@ -32,7 +35,7 @@ def timeline(shown: Shown) -> list[Event]:
         Event(
             error["at"],
             State.FAILED,
-            _("Attempt %s failed") % error["attempt"] if error["attempt"] else _("An attempt failed"),
+            _failure_title(error),
             error["worker"],
             error["exception"],
             error["message"],
@@ -44,6 +47,12 @@ def timeline(shown: Shown) -> list[Event]:
         failures[-1].is_open = True
     past = sorted([*failures, *_changes(shown.job.id), *_latest_run(shown)], key=lambda event: event.at)
     return [Event(shown.job.created_at, State.WAITING, _("Dispatched")), *past, *_outlook(shown)]
+
+
+def _failure_title(error: Mapping[str, Any]) -> str:
+    if error["exception"] == f"{WorkerLost.__module__}.{WorkerLost.__name__}":
+        return _("Its worker was lost")  # which costs no attempt
+    return _("Attempt %s failed") % error["attempt"] if error["attempt"] else _("An attempt failed")
 
 
 def _latest_run(shown: Shown) -> list[Event]:

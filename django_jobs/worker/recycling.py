@@ -31,7 +31,7 @@ class Allowance:
         ran = sum(1 for run in runs if run.started_at and run.outcome.state is not State.BLOCKED)
         self.jobs_left -= ran
         if self.jobs_left <= 0:
-            return f"it has run {self._max_jobs:,} jobs"
+            return f"it has run {self._max_jobs:,} {'job' if self._max_jobs == 1 else 'jobs'}"
         if ran and self._max_memory and (used := _resident_bytes() // _MB) > self._max_memory:
             return f"it holds {used:,} MB"
         return None

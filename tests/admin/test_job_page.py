@@ -14,6 +14,13 @@ from tests.app.jobs.console import login, note
 SCRIPT = "<script>alert(1)</script>"
 
 
+@on_one_store
+def test_a_crash_is_not_shown_as_an_attempt(store, admin_client):
+    job = note.dispatch(7).id
+    settle(State.READY, **error("django_jobs.exceptions.WorkerLost", "killed", worker="web-1.1"))
+    assert "Its worker was lost web-1.1" in read(admin_client, f"job/{job}/change/")
+
+
 def test_the_page_shows_arguments_progress_attempts_and_the_result(store, admin_client):
     job = note.dispatch(7, city="Köln").id
     page = f"job/{job}/change/"

@@ -6,8 +6,22 @@ from typing import Any
 from django.dispatch import Signal
 
 from django_jobs.drivers.values import StoredJob
+from django_jobs.wording import storable
+
+_LONGEST_TRACEBACK = 100_000
+
+
+def _keep_traceback_writable(record: logging.LogRecord) -> bool:
+    """A log file refuses a record with a lone surrogate in it, and nobody wants one of many megabytes."""
+    if record.exc_info:
+        text = logging.Formatter().formatException(record.exc_info)
+        if (writable := storable(text, _LONGEST_TRACEBACK)) != text:
+            record.exc_text = writable
+    return True
+
 
 logger = logging.getLogger("django_jobs")
+logger.addFilter(_keep_traceback_writable)
 
 
 def log_fields(job: StoredJob) -> dict[str, object]:

@@ -205,7 +205,7 @@ def test_an_exception_that_cannot_be_printed_is_still_recorded(store):
     assert outcome(mumble.dispatch()).errors[0].exception.endswith("Mute")
 
 
-def test_any_text_round_trips_and_is_escaped_in_an_error(store):
+def test_any_text_round_trips_and_is_escaped_in_an_error(store, caplog):
     text = "nul \0 surrogate \ud800 emoji \U0001f600"
 
     @job(max_attempts=1)
@@ -216,11 +216,10 @@ def test_any_text_round_trips_and_is_escaped_in_an_error(store):
     dead, alive = finish(quote.dispatch(text), echo.dispatch(text))
     assert dead.args == [text] == [alive.result]
     assert messages(dead) == ["nul \\x00 surrogate \\ud800 emoji \U0001f600"] == [dead.progress.message]
+    assert b"ValueError: nul \\x00 surrogate \\ud800" in caplog.text.encode()
 
 
 def test_a_huge_error_is_shortened_and_a_huge_payload_refused(store, caplog):
-    caplog.set_level("CRITICAL", "django_jobs")
-
     @job(max_attempts=1)
     def shout():
         raise ValueError("start" + "x" * 20_000_000 + "end")
@@ -228,6 +227,7 @@ def test_a_huge_error_is_shortened_and_a_huge_payload_refused(store, caplog):
     (error,) = outcome(shout.dispatch()).errors
     assert (error.message[:5], error.message[-3:]) == ("start", "end")
     assert "in shout" in error.traceback
+    assert "in shout" in caplog.text and len(caplog.text) < 200_000
     assert len(error.message) + len(error.traceback) < 25_000
     with pytest.raises(InvalidPayload, match=r"'value'.*MAX_PAYLOAD_BYTES"):
         echo.dispatch("x" * 50_000_000)

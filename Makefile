@@ -3,7 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 DJANGO ?=
-WORKERS ?= logical
+# Twice the cores, since the tests of workers mostly wait.
+WORKERS ?= $(shell expr 2 \* $$(getconf _NPROCESSORS_ONLN))
 ARGS ?=
 
 BIN := $(VENV)/bin

@@ -1,33 +1,42 @@
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
+
+from django.db import IntegrityError
 
 from django_jobs.drivers.database import keys
 from django_jobs.drivers.database.sql import NOW, Expression, Sql, batches_by_size
 from django_jobs.drivers.values import NewJob
 from django_jobs.ids import digest, lane_of
 
+_MANY = 100
+
 
 def enqueue(db: Sql, jobs: Sequence[NewJob]) -> dict[str, str]:
     if len(jobs) == 1 and jobs[0].key is None:
         return store(db, jobs)  # one statement is atomic by itself
+    if len(jobs) >= _MANY:
+        # Allowing for ids that are stored already takes a quarter longer, and only a repeat has any.
+        with suppress(IntegrityError), db.transaction():
+            return store(db, jobs, are_new=True)
     with db.transaction():
         return store(db, jobs)
 
 
-def store(db: Sql, jobs: Sequence[NewJob]) -> dict[str, str]:
+def store(db: Sql, jobs: Sequence[NewJob], are_new: bool = False) -> dict[str, str]:
     keyed = [job for job in jobs if job.key is not None]
     duplicates = keys.take_for_new(db, keyed) if keyed else {}
     if duplicates:
         jobs = [job for job in jobs if job.id not in duplicates]
     for batch in batches_by_size(jobs, lambda job: len(job.payload)):
-        _insert(db, batch)
+        _insert(db, batch, are_new)
     edges = [(job.id, *numbered) for job in jobs if job.parents for numbered in enumerate(job.parents)]
     if edges:
         db.insert("edge", ["child", "ordinal", "parent"], edges)
     return duplicates
 
 
-def _insert(db: Sql, jobs: Sequence[NewJob]) -> None:
+def _insert(db: Sql, jobs: Sequence[NewJob], are_new: bool) -> None:
     """Options are worked out once for all the jobs that share them, and sent once if all do."""
     alike: dict[tuple[Any, ...], list[NewJob]] = {}
     for job in jobs:
@@ -52,7 +61,9 @@ def _insert(db: Sql, jobs: Sequence[NewJob]) -> None:
         first = jobs[0]
         now = db.now() if first.run_at is not None else None
         same = {name: value for name, value in _columns(first, now).items() if value is not None}
-        db.insert("job", ["id", "payload"], [(job.id, job.payload) for job in jobs], same=same)
+        db.insert(
+            "job", ["id", "payload"], [(job.id, job.payload) for job in jobs], same=same, are_new=are_new
+        )
         return
 
     now = db.now()
@@ -62,7 +73,7 @@ def _insert(db: Sql, jobs: Sequence[NewJob]) -> None:
         values = tuple(columns.values())
         shapes.setdefault(tuple(columns), []).extend((job.id, job.payload, *values) for job in group)
     for names, rows in shapes.items():
-        db.insert("job", ["id", "payload", *names], rows)
+        db.insert("job", ["id", "payload", *names], rows, are_new=are_new)
 
 
 def _columns(job: NewJob, now: int | None) -> dict[str, object]:

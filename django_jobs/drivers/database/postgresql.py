@@ -20,7 +20,7 @@ _LISTENER_CHECK_SECONDS = 30
 
 # A notifying commit takes a lock on the whole cluster, so a process sends one per queue in this time at most.
 # A listener hints once more a little later than this after each, which finds what was not announced.
-NOTIFY_GAP = 0.01
+NOTIFY_GAP = 0.02
 
 
 class Postgresql(Sql):
@@ -28,7 +28,6 @@ class Postgresql(Sql):
 
     NAME = "PostgreSQL"
     CLOCK = "floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
-    CAN_RETURN = True
     READ_ONLY = "current_setting('transaction_read_only') = 'on'"
 
     @staticmethod
@@ -76,6 +75,9 @@ class Postgresql(Sql):
             [f"given.{column}::{_cast(table, column)}" for column in columns],
             [json.dumps(values, ensure_ascii=False) for values in zip(*rows, strict=True)],
         )
+
+    def try_update(self, update: str, params: Sequence[object], ids: Sequence[str]) -> Sequence[str]:
+        return self.column(f"{update} RETURNING id{{text}}", params)
 
     def take(
         self, priority: int, shares: Mapping[Lane, int], worker: str, token: str, lease: int

@@ -15,10 +15,10 @@ _FEW_CLAIMS = 3
 def succeed(db: Sql, outcomes: Sequence[Outcome]) -> list[str]:
     """Settle the successes from which nothing follows, with one statement a claim. Return their ids.
 
-    Most outcomes are such, and `settle` takes five round trips.
+    Most outcomes are such, and `settle` reads each row before it writes.
     """
     by_token: dict[str | None, list[str]] = {}
-    for each in outcomes if db.CAN_RETURN else ():
+    for each in outcomes:
         job = each.job
         has_text = each.result or each.errors or each.exception or each.progress or each.checkpoint
         is_special = each.discard or each.refund or each.crashed or each.only_if_expired
@@ -29,10 +29,11 @@ def succeed(db: Sql, outcomes: Sequence[Outcome]) -> list[str]:
     for token, ids in by_token.items() if len(by_token) <= _FEW_CLAIMS else ():
         for batch in batches(sorted(ids)):
             among, params = db.among("id", batch)
-            done += db.column(
+            done += db.try_update(
                 f"UPDATE {{job_by_id}} SET state = 'succeeded', finished_at = (SELECT {{now}}) WHERE {among}"
-                f" AND {CURRENT_TOKEN} = %s AND cancel_requested + has_slots = 0 RETURNING id{{text}}",
+                f" AND {CURRENT_TOKEN} = %s AND cancel_requested + has_slots = 0",
                 [*params, token],
+                batch,
             )
     return done
 

@@ -29,6 +29,10 @@ class Expression(str):
     """A column's value that is SQL of ours, not a parameter."""
 
 
+class _Incomplete(Exception):
+    pass
+
+
 NOW = Expression("{now}")
 
 
@@ -65,7 +69,6 @@ class Sql(ABC):
 
     NAME: ClassVar[str]  # Django's `display_name` asks a MySQL server
     CLOCK: ClassVar[str]
-    CAN_RETURN: ClassVar[bool] = False  # rows from an UPDATE
     READ_ONLY: ClassVar[str] = "0"
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
@@ -194,18 +197,20 @@ class Sql(ABC):
         *,
         same: Mapping[str, object] | None = None,
         on_conflict: Mapping[str, str] | None = None,
+        are_new: bool = False,
     ) -> None:
-        """Insert rows, with the `same` values in each. One whose key is taken is passed over or changed."""
+        """Insert rows, with the `same` values in each.
+
+        One whose key is taken is passed over or changed; if they `are_new`, it raises.
+        """
         same = same or {}
         sql, params = assignments(same)
         head = f"INSERT INTO {{{table}}} ({', '.join([*same, *columns])})"
-        tail = self.on_conflict(table, TABLES[table], on_conflict or {})
-        for batch in batches(rows):
-            if len(batch) == 1:
-                self.execute(
-                    f"{head} VALUES ({', '.join([*sql, marks(columns)])}) {tail}", [*params, *batch[0]]
-                )
-            else:
+        tail = "" if are_new else self.on_conflict(table, TABLES[table], on_conflict or {})
+        if len(rows) == 1:
+            self.execute(f"{head} VALUES ({', '.join([*sql, marks(columns)])}) {tail}", [*params, *rows[0]])
+        else:
+            for batch in batches(rows):
                 self.insert_rows(head, sql, params, table, columns, batch, tail)
 
     @abstractmethod
@@ -242,20 +247,32 @@ class Sql(ABC):
             [*params, *([] if below is None else [below]), *params],
         )
 
+    def select_jobs(self, sources: Sequence[tuple[str, Sequence[object]]]) -> list[StoredJob]:
+        """Each source is a select from its FROM on, with its parameters."""
+        return read_jobs(self.union((f"SELECT {JOB_COLUMNS} {source}", params) for source, params in sources))
+
+    def try_update(self, update: str, params: Sequence[object], ids: Sequence[str]) -> Sequence[str]:
+        """Run an update that is meant for these jobs. Return those that it changed: here, all or none."""
+        with suppress(_Incomplete), self.transaction():
+            if self.execute(update, params) != len(ids):
+                raise _Incomplete
+            return ids
+        return []
+
     def take(
         self, priority: int, shares: Mapping[Lane, int], worker: str, token: str, lease: int
     ) -> list[StoredJob]:
         """Claim each lane's share of ready jobs, in no particular order."""
         with self.transaction():
-            jobs = read_jobs(
-                self.union(
+            jobs = self.select_jobs(
+                [
                     (
-                        f"SELECT {JOB_COLUMNS} FROM {{job_ready}} WHERE state = 'ready' AND queue = %s"
-                        " AND priority = %s AND lane = %s ORDER BY run_at, id LIMIT %s {lock_or_skip}",
+                        "FROM {job_ready} WHERE state = 'ready' AND queue = %s AND priority = %s"
+                        " AND lane = %s ORDER BY run_at, id LIMIT %s {lock_or_skip}",
                         (queue, priority, lane, share),
                     )
                     for (queue, lane), share in shares.items()
-                )
+                ]
             )
             now = self.now()
             self.update_jobs(

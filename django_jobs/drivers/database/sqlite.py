@@ -1,21 +1,24 @@
+import json
 import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from django.db import OperationalError
+from django.db import DataError, OperationalError
 
+from django_jobs.drivers.database.schema import JOB_COLUMNS, read_jobs
 from django_jobs.drivers.database.sql import Row, Sql, marks
+from django_jobs.drivers.values import StoredJob
 
 # How often an idle worker asks whether the file has changed. Asking reads no page and takes no write lock.
 _WATCH_SECONDS = 0.025
+_ALWAYS_HAS_JSON = (3, 38)
 
 
 class Sqlite(Sql):
     NAME = "SQLite"
     CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
-    CAN_RETURN = sqlite3.sqlite_version_info >= (3, 35)
     # One writer at a time: `begin` locks everything.
     LOCK = LOCK_OR_SKIP = ""
 
@@ -38,6 +41,15 @@ class Sqlite(Sql):
             f"{head} SELECT {', '.join([*same, '*'])} FROM (VALUES {values}) WHERE 1 {tail}",
             [*params, *(value for row in rows for value in row)],
         )
+
+    def select_jobs(self, sources: Sequence[tuple[str, Sequence[object]]]) -> list[StoredJob]:
+        """As one value, since sqlite3 gives up the GIL for each row and then waits for it behind the jobs."""
+        with suppress(DataError):  # over SQLite's limit for a value
+            if sqlite3.sqlite_version_info >= _ALWAYS_HAS_JSON:
+                rows = "SELECT group_concat(job) FROM (SELECT json_array({}) AS job {})"
+                texts = self.union((rows.format(JOB_COLUMNS, source), params) for source, params in sources)
+                return read_jobs(json.loads(f"[{','.join(text for (text,) in texts if text)}]"))
+        return super().select_jobs(sources)
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")

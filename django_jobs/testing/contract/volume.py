@@ -16,6 +16,12 @@ class Volume(Groups):
             claimed += batch
         return claimed
 
+    def test_a_repeated_bulk_enqueue_stores_only_what_is_missing(self) -> None:
+        jobs = [new_job(key="k", key_until="finished"), *(new_job() for _ in range(300))]
+        self.driver.enqueue(jobs[:150])
+        equal(self.driver.enqueue(jobs), {})
+        equal(ids(self.claim_all(len(jobs))), ids(jobs))
+
     def test_thousands_of_jobs_go_through_every_step_together(self) -> None:
         jobs = self.add_many(OVER_LUAS_STACK, delay=HOUR)
         self.travel(DAY)

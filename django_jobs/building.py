@@ -14,7 +14,9 @@ from django_jobs.serialization import Encoder, dumps
 from django_jobs.states import State
 
 
-def build(call: Call, overrides: Options, extra: Payload | None = None) -> tuple[Connection, NewJob]:
+def build(
+    call: Call, overrides: Options, extra: Payload | None = None, locale: carrying.Locale | None = None
+) -> tuple[Connection, NewJob]:
     """`extra` adds fields to the payload."""
     given = call.options | overrides if overrides else call.options
     options = call.definition.options | given if given else call.definition.options
@@ -36,7 +38,7 @@ def build(call: Call, overrides: Options, extra: Payload | None = None) -> tuple
         max_attempts=options.get("max_attempts"),
         tenant=None if tenant is None else validation.key(tenant, "A tenant"),
     )
-    job.payload = _pack(call, given, tenant, settings, extra)
+    job.payload = _pack(call, given, tenant, settings, extra, locale)
     if run_at := options.get("run_at"):
         job.run_at = clock.to_epoch(run_at)
     elif delay := options.get("delay"):
@@ -74,12 +76,17 @@ def encode_arguments(call: Call, encoder: Encoder) -> Payload:
 
 
 def _pack(
-    call: Call, given: Options, tenant: object, settings: ConnectionSettings, extra: Payload | None
+    call: Call,
+    given: Options,
+    tenant: object,
+    settings: ConnectionSettings,
+    extra: Payload | None,
+    locale: carrying.Locale | None,
 ) -> str:
     definition, limit = call.definition, settings.max_payload_bytes
     encoder = Encoder(limit)
     payload = encode_arguments(call, encoder)
-    if context := carrying.capture(settings.context):
+    if context := carrying.capture(settings.context, locale):
         payload["context"] = {name: _carried(name, value, encoder) for name, value in context.items()}
     if tenant is not None and not isinstance(tenant, str):
         payload["tenant"] = encoder.encode(tenant)

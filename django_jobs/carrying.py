@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from django_jobs.conf import ConnectionSettings
-from django_jobs.context import Carrier
+from django_jobs.context import Carrier, Language, Timezone
 from django_jobs.payloads import Payload
 from django_jobs.serialization import decode
 
@@ -14,10 +14,23 @@ from django_jobs.serialization import decode
 inherited_tenant: ContextVar[object] = ContextVar("django_jobs.tenant", default=None)
 
 Carried = list[tuple[Carrier, Any]]
+Locale = dict[type, Any]
 
 
-def capture(carriers: Sequence[Carrier]) -> dict[str, Any]:
-    return {_name(carrier): value for carrier in carriers if (value := carrier.capture()) is not None}
+def capture(carriers: Sequence[Carrier], locale: Locale | None = None) -> dict[str, Any]:
+    """Jobs that are dispatched together pass one `locale`, which keeps the language and the time zone."""
+    captured = {}
+    for carrier in carriers:
+        kind = type(carrier)
+        if locale is None or kind not in (Language, Timezone):
+            value = carrier.capture()
+        elif kind in locale:
+            value = locale[kind]
+        else:
+            value = locale[kind] = carrier.capture()
+        if value is not None:
+            captured[_name(carrier)] = value
+    return captured
 
 
 def current_tenant(settings: ConnectionSettings) -> object:

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from asgiref.sync import sync_to_async
 
-from django_jobs import building, options, registry, sending
+from django_jobs import building, carrying, options, registry, sending
 from django_jobs.calls import Call
 from django_jobs.connections import Connection
 from django_jobs.definition import BaseJob, Dispatcher, call_of, definition_of
@@ -45,8 +45,9 @@ def dispatch_many(calls: Iterable[AnyCall], /, **given: Unpack[JobOptions]) -> l
     overrides = options.for_dispatch(given)
     order: list[Connection] = []
     jobs: dict[Connection, list[NewJob]] = {}
+    locale: carrying.Locale = {}
     for call in calls:
-        connection, job = building.build(call_of(call, {}), overrides)
+        connection, job = building.build(call_of(call, {}), overrides, locale=locale)
         order.append(connection)
         jobs.setdefault(connection, []).append(job)
     handles = {connection: iter(sending.send(connection, batch)) for connection, batch in jobs.items()}

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from django_jobs import building, committing, handles, ids, operations, options, sending
+from django_jobs import building, carrying, committing, handles, ids, operations, options, sending
 from django_jobs.calls import Call
 from django_jobs.clock import Duration
 from django_jobs.connections import Connection, get_connection
@@ -130,8 +130,9 @@ class Group:
         untimed = {name: value for name, value in overrides.items() if name not in ("delay", "run_at")}
         connections: set[Connection] = set()
         jobs: list[NewJob] = []
+        locale: carrying.Locale = {}
         for step in self._steps:
-            connection, job = building.build(step._call, untimed if step._after else overrides)
+            connection, job = building.build(step._call, untimed if step._after else overrides, locale=locale)
             if job.key is not None:
                 raise InvalidJob(
                     f"{job.name} is `unique`, and dropping a duplicate would leave a hole in its chain, "

@@ -15,6 +15,7 @@ from django_jobs import (
     chain,
     current_job,
     dispatch,
+    dispatch_many,
     failed,
     ids,
     job,
@@ -73,10 +74,10 @@ def test_the_language_and_time_zone_arrive_and_do_not_stay(store, function):
     store.configure(POLL_INTERVAL=0.05)
     where = job(function)
     with translation.override("de"), timezone.override("Asia/Tokyo"):
-        handles = [where.dispatch()]
+        handles = [where.dispatch(), *dispatch_many([where.prepare()] * 2)]
     handles.append(where.dispatch())
     with Worker(concurrency=1):
-        assert list(map(result_of, handles)) == [["de", "Asia/Tokyo"], ["en-us", "UTC"]]
+        assert list(map(result_of, handles)) == [*[["de", "Asia/Tokyo"]] * 3, ["en-us", "UTC"]]
 
 
 def test_a_change_made_during_a_run_gets_a_run_of_its_own(store, worker):

@@ -5,6 +5,10 @@ import os
 import threading
 import time
 import uuid
+from functools import lru_cache
+
+_SIXTEENTH_DIGIT = 1 << 60  # pads faster than a format does
+_VARIANTS = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
 
 _lock = threading.Lock()
 _last_tick = 0
@@ -16,9 +20,9 @@ def new_id() -> str:
     with _lock:
         # Milliseconds, then a 12-bit counter.
         _last_tick = tick = max(_last_tick + 1, time.time_ns() // 1_000_000 << 12)
-    head = f"{tick:015x}"
+    head = hex(tick | _SIXTEENTH_DIGIT)
     tail = os.urandom(8).hex()
-    return f"{head[:8]}-{head[8:12]}-7{head[12:]}-{'89ab'[int(tail[0], 16) & 3]}{tail[1:4]}-{tail[4:]}"
+    return f"{head[3:11]}-{head[11:15]}-7{head[15:]}-{_VARIANTS[tail[0]]}{tail[1:4]}-{tail[4:]}"
 
 
 def parse_id(text: object) -> str | None:
@@ -38,6 +42,7 @@ def digest(*parts: str) -> str:
     return hashlib.blake2b("\0".join(parts).encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 
+@lru_cache(maxsize=4096)
 def lane_of(tenant: str | None) -> int:
     """A tenant's place in the rotation. Jobs without a tenant share lane 0."""
     return 0 if tenant is None else int(digest(tenant)[:15], 16) + 1

@@ -84,7 +84,7 @@ def _columns(job: NewJob, now: int | None) -> dict[str, object]:
         "queue": job.queue,
         "state": "waiting" if job.parents else "scheduled" if delay else "ready",
         "created_at": NOW if now is None else now,
-        "run_at": Expression(f"{NOW} + {delay:d}") if now is None else now + delay,
+        "run_at": _from_now(delay) if now is None else now + delay,
         "priority": job.priority or None,
         "max_attempts": job.max_attempts,
     }
@@ -101,3 +101,7 @@ def _columns(job: NewJob, now: int | None) -> dict[str, object]:
             delay=job.delay,
         )
     return columns
+
+
+def _from_now(delay: int) -> Expression:
+    return Expression(f"{NOW} + {delay:d}") if delay else NOW

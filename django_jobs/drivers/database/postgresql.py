@@ -3,6 +3,7 @@ import math
 import selectors
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -27,7 +28,8 @@ class Postgresql(Sql):
     """Uses no session state but LISTEN, which is only a hint, so transaction pooling works."""
 
     NAME = "PostgreSQL"
-    CLOCK = "floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
+    # All in float8: resolving and computing it in `numeric` took a fifth of an insert's time.
+    CLOCK = "(date_part('epoch', statement_timestamp()) * float8 '1000')::bigint"
     READ_ONLY = "current_setting('transaction_read_only') = 'on'"
 
     @staticmethod
@@ -69,11 +71,11 @@ class Postgresql(Sql):
         self, table: str, columns: Sequence[str], rows: Sequence[Row]
     ) -> tuple[str, list[str], list[str]]:
         """Rows as one parameter a column: far less to quote and parse than one for each value."""
-        source = ", ".join(["json_array_elements_text(%s::json)"] * len(columns))
+        sources, texts = zip(*map(_as_one_text, zip(*rows, strict=True)), strict=True)
         return (
-            f"ROWS FROM ({source}) AS given({', '.join(columns)})",
+            f"ROWS FROM ({', '.join(sources)}) AS given({', '.join(columns)})",
             [f"given.{column}::{_cast(table, column)}" for column in columns],
-            [json.dumps(values, ensure_ascii=False) for values in zip(*rows, strict=True)],
+            list(texts),
         )
 
     def try_update(self, update: str, params: Sequence[object], ids: Sequence[str]) -> Sequence[str]:
@@ -161,6 +163,14 @@ class Postgresql(Sql):
                     memory["echo_at"] = time.monotonic() + 2 * NOTIFY_GAP
                     return True
         return echo_at <= deadline and bool(memory.pop("echo_at"))
+
+
+def _as_one_text(values: Sequence[Any]) -> tuple[str, str]:
+    """The SQL that reads the values back, and its parameter. Lines spare a payload a second escaping."""
+    with suppress(TypeError):  # a number or a null
+        if (lines := "\n".join(values)) and lines.count("\n") == len(values) - 1:
+            return "unnest(string_to_array(%s, chr(10)))", lines
+    return "json_array_elements_text(%s::json)", json.dumps(values, ensure_ascii=False)
 
 
 def _channel() -> str:

@@ -142,17 +142,17 @@ class Sql(ABC):
                     self.update_rows(columns, batch)
 
     def expand(self, statement: str) -> str:
-        return statement.format_map(type(self).names(table_name(""), clock.offset))
+        return statement.format_map(type(self).names(clock.offset))
 
     @classmethod
     @lru_cache(maxsize=16)
-    def names(cls, prefix: str, offset: int) -> dict[str, str]:
-        names = {table: cls.quote(prefix + table) for table in TABLES}
+    def names(cls, offset: int) -> dict[str, str]:
+        names = {table: cls.quote(table_name(table)) for table in TABLES}
         for index in ("ready", "pending", "finished", "parked", "group"):
             names[f"job_{index}"] = names["job"] + cls.index_hint(index_name(index))
         return names | {
             "job_by_id": names["job"] + cls.index_hint(None),
-            "now": f"({cls.CLOCK} + {offset})",
+            "now": f"({cls.CLOCK} + {offset})" if offset else f"({cls.CLOCK})",
             "lock": cls.LOCK,
             "lock_or_skip": cls.LOCK_OR_SKIP,
             "read_only": cls.READ_ONLY,

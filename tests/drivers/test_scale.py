@@ -12,6 +12,7 @@ from django_jobs.models import Job
 from django_jobs.models.fields import index_name
 from django_jobs.states import State
 from django_jobs.testing.contract.base import DAY, HOUR, claim, ids, new_job
+from tests.support import wait_until
 
 TABLE = Job._meta.db_table
 BACKLOG = 4000
@@ -25,6 +26,13 @@ def sql(statement):
 
 def analyze():
     sql(f"ANALYZE TABLE {TABLE}" if connection.vendor == "mysql" else f"ANALYZE {TABLE}")
+
+
+def rebuild(statement):
+    """A rebuild keeps the dead rows that are newer than any open transaction, in whichever database."""
+    [(newest,)] = sql("SELECT txid_current()")
+    wait_until(lambda: sql("SELECT txid_snapshot_xmin(txid_current_snapshot())")[0][0] > newest, timeout=90)
+    sql(statement)
 
 
 def rows_read(call):
@@ -52,7 +60,7 @@ def rows_read(call):
 def test_stale_statistics_do_not_make_a_claim_take_too_many(store, open_driver):
     driver = open_driver(store)
     driver.enqueue([new_job()])
-    sql(f"VACUUM FULL ANALYZE {TABLE}")
+    rebuild(f"VACUUM FULL ANALYZE {TABLE}")
     driver.enqueue([new_job() for _ in range(1000)])
     assert len(claim(driver, 1)) == driver.count(Query(state=State.RUNNING)) == 1
 
@@ -62,13 +70,13 @@ def test_stale_statistics_do_not_make_a_claim_take_too_many(store, open_driver):
 def test_a_workers_calls_read_few_rows_whatever_the_backlog(store, open_driver, statistics):
     driver = open_driver(store)
     if store.name == "postgres":
-        sql(f"VACUUM FULL {TABLE}")  # other tests' dead rows would be counted
+        rebuild(f"VACUUM FULL {TABLE}")  # other tests' dead rows would be counted
     driver.enqueue([new_job()])
     analyze()
     driver.enqueue([new_job(priority=9) for _ in range(BACKLOG)])
     sql(f"UPDATE {TABLE} SET state = 'succeeded', finished_at = run_at")
     if store.name == "postgres":
-        sql(f"REINDEX TABLE {TABLE}")  # as a vacuum would, but leaving the statistics
+        rebuild(f"REINDEX TABLE {TABLE}")  # as a vacuum would, but leaving the statistics
     driver.enqueue([new_job(priority=9, delay=DAY) for _ in range(BACKLOG)])
     driver.enqueue(due := [new_job(tenant="t") for _ in range(BACKLOG)])
     if statistics == "fresh":
@@ -112,6 +120,14 @@ def test_a_dispatch_of_more_values_than_a_statement_takes_is_stored_whole(store,
     assert driver.find(Query(), len(jobs) + 1) == ids(reversed(jobs))
 
 
+@pytest.mark.parametrize("payloads", [["[\n1]", "2", "3\n"], ["", "1", ""], ["", ""], ["NULL", "\\N", "\r"]])
+def test_line_breaks_and_blanks_stay_with_their_own_job(store, open_driver, payloads):
+    driver = open_driver(store)
+    jobs = [new_job(payload=payload) for payload in payloads]
+    driver.enqueue(jobs)
+    assert [job.payload for job in driver.get(ids(jobs))] == payloads
+
+
 @pytest.mark.stores("redis")
 def test_a_crowd_that_falls_due_together_keeps_its_exact_arguments(store, open_driver, monkeypatch):
     driver = open_driver(store)
@@ -131,7 +147,7 @@ def test_a_claim_touches_few_pages_of_the_ready_index_whatever_the_backlog(store
     """Rows cannot show this: entries that a scan of the whole index passes over are not counted."""
     driver = open_driver(store)
     driver.enqueue([new_job(queue=f"queue-{n % 3}") for n in range(5 * BACKLOG)])
-    sql(f"REINDEX TABLE {TABLE}")
+    rebuild(f"REINDEX TABLE {TABLE}")
     analyze()
     touched = f"SELECT pg_stat_get_xact_blocks_fetched('{index_name('ready')}'::regclass)"
     with transaction.atomic():
@@ -147,7 +163,7 @@ def test_old_failed_jobs_are_listed_without_reading_the_newer_jobs(store, open_d
     driver.enqueue([new_job() for _ in range(BACKLOG // 2)])
     sql(f"UPDATE {TABLE} SET state = 'failed', finished_at = run_at")
     driver.enqueue([new_job() for _ in range(BACKLOG)])
-    sql(f"VACUUM FULL ANALYZE {TABLE}")
+    rebuild(f"VACUUM FULL ANALYZE {TABLE}")
     assert rows_read(lambda: driver.find(Query(State.FAILED), 50)) < BACKLOG / 10
 
 
@@ -157,6 +173,6 @@ def test_an_old_batch_or_state_is_listed_without_reading_the_newer_jobs(store, o
     group = new_job().id
     driver.enqueue([new_job(group_id=group, delay=DAY) for _ in range(BACKLOG // 4)])
     driver.enqueue([new_job() for _ in range(2 * BACKLOG)])
-    sql(f"VACUUM FULL ANALYZE {TABLE}")
+    rebuild(f"VACUUM FULL ANALYZE {TABLE}")
     assert rows_read(lambda: driver.find(Query(group_id=group), 10)) < BACKLOG
     assert rows_read(lambda: driver.find(Query(State.SCHEDULED), 10)) < BACKLOG

@@ -143,16 +143,17 @@ def test_a_crowd_that_falls_due_together_keeps_its_exact_arguments(store, open_d
 
 
 @pytest.mark.stores("postgres")
-def test_a_claim_touches_few_pages_of_the_ready_index_whatever_the_backlog(store, open_driver):
+@pytest.mark.parametrize("queues", [["queue-1"], None])
+def test_a_claim_touches_few_pages_of_the_ready_index_whatever_the_backlog(store, open_driver, queues):
     """Rows cannot show this: entries that a scan of the whole index passes over are not counted."""
     driver = open_driver(store)
-    driver.enqueue([new_job(queue=f"queue-{n % 3}") for n in range(5 * BACKLOG)])
+    driver.enqueue([new_job(queue=f"queue-{n % 3}", priority=n % 2) for n in range(5 * BACKLOG)])
     rebuild(f"REINDEX TABLE {TABLE}")
     analyze()
     touched = f"SELECT pg_stat_get_xact_blocks_fetched('{index_name('ready')}'::regclass)"
     with transaction.atomic():
         [(before,)] = sql(touched)
-        assert len(claim(driver, 1, ["queue-1"])) == 1
+        assert len(claim(driver, 1, queues)) == 1
         [(after,)] = sql(touched)
     assert 0 < after - before < 30
 

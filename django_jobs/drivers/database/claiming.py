@@ -6,24 +6,13 @@ was idle, delayed or retried has nothing to catch up on.
 
 import random
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple
 
-from django_jobs.drivers.database import reading
+from django_jobs.drivers.database.levels import Level, ready_levels
 from django_jobs.drivers.database.sql import Lane, Sql
 from django_jobs.drivers.values import StoredJob
 from django_jobs.ids import lane_of
-from django_jobs.states import State
-
-_ABOVE_ANY_PRIORITY = 1000
-
-
-class Top(NamedTuple):
-    """The last entry of a queue in the ready index."""
-
-    priority: int
-    lane: int
 
 
 class Rotation:
@@ -37,11 +26,7 @@ class Rotation:
         self, db: Sql, queues: Sequence[str] | None, limit: int, worker: str, token: str, lease: int
     ) -> list[StoredJob]:
         claimed: list[StoredJob] = []
-        names = reading.queue_names(db, State.READY) if queues is None else queues
-        tops = _tops(db, names, _ABOVE_ANY_PRIORITY)
-        while tops and len(claimed) < limit:
-            priority = max(top.priority for top in tops.values())
-            level = {queue: tops.pop(queue) for queue, top in list(tops.items()) if top.priority == priority}
+        for priority, level in ready_levels(db, queues):
             circle = self._circle(db, priority, level, limit - len(claimed))
             while circle and len(claimed) < limit:
                 turns = _deal(circle, limit - len(claimed))
@@ -51,26 +36,26 @@ class Rotation:
                     circle, {lane for lane in shares if len(taken.get(lane, ())) < shares[lane]}
                 )
                 claimed += self._in_turn(priority, turns, taken)
-            if len(claimed) < limit:
-                tops |= _tops(db, level, priority)
+            if len(claimed) >= limit:
+                break
         return claimed
 
-    def _circle(self, db: Sql, priority: int, tops: dict[str, Top], room: int) -> deque[deque[Lane]]:
+    def _circle(self, db: Sql, priority: int, level: Level, room: int) -> deque[deque[Lane]]:
         """The queues in the order of their next turns, each as its lanes in the order of theirs."""
-        last = self._last_queue.get(priority) or random.choice(list(tops))
-        queues = sorted(tops, key=lambda queue: (queue <= last, queue))[:room]
+        last = self._last_queue.get(priority) or random.choice(list(level))
+        queues = sorted(level, key=lambda queue: (queue <= last, queue))[:room]
         return deque(
             deque((queue, lane) for lane in lanes)
             for queue in queues
-            if (lanes := self._lanes(db, queue, tops[queue], room))
+            if (lanes := self._lanes(db, queue, priority, level[queue], room))
         )
 
-    def _lanes(self, db: Sql, queue: str, top: Top, room: int) -> list[int]:
-        if top.lane == 0:  # nothing sorts before it, so there are no tenants
+    def _lanes(self, db: Sql, queue: str, priority: int, top_lane: int, room: int) -> list[int]:
+        if top_lane == 0:  # nothing sorts before it, so there are no tenants
             return [0]
         # A random start keeps short-lived workers from all favouring one tenant.
-        last = self._last_lane.get((queue, top.priority), random.getrandbits(60))
-        where, params = "state = 'ready' AND queue = %s AND priority = %s", [queue, top.priority]
+        last = self._last_lane.get((queue, priority), random.getrandbits(60))
+        where, params = "state = 'ready' AND queue = %s AND priority = %s", [queue, priority]
         lanes = db.descend("{job_ready}", "lane", where, params, last, room)
         if len(lanes) < room:
             where += " AND lane >= %s"
@@ -90,19 +75,6 @@ class Rotation:
             self._last_queue[priority] = jobs[-1].queue
             self._last_lane.update(((queue, priority), lane) for queue, lane in last_lanes.items())
         return jobs
-
-
-def _tops(db: Sql, queues: Iterable[str], below: int) -> dict[str, Top]:
-    rows = db.union(
-        (
-            "SELECT queue, priority, lane, (SELECT count(*) FROM {pause} WHERE queue = %s) FROM {job_ready}"
-            " WHERE state = 'ready' AND queue = %s AND priority < %s"
-            " ORDER BY priority DESC, lane DESC LIMIT 1",
-            (queue, queue, below),
-        )
-        for queue in queues
-    )
-    return {queue: Top(priority, lane) for queue, priority, lane, is_paused in rows if not is_paused}
 
 
 def _deal(circle: deque[deque[Lane]], room: int) -> list[Lane]:

@@ -31,6 +31,7 @@ class Postgresql(Sql):
     # All in float8: resolving and computing it in `numeric` took a fifth of an insert's time.
     CLOCK = "(date_part('epoch', statement_timestamp()) * float8 '1000')::bigint"
     READ_ONLY = "current_setting('transaction_read_only') = 'on'"
+    HAS_LATERAL = True
 
     @staticmethod
     def as_text() -> str:

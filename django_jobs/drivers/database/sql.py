@@ -70,6 +70,7 @@ class Sql(ABC):
     NAME: ClassVar[str]  # Django's `display_name` asks a MySQL server
     CLOCK: ClassVar[str]
     READ_ONLY: ClassVar[str] = "0"
+    HAS_LATERAL: ClassVar[bool] = False
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
 

@@ -5,12 +5,13 @@ import os
 import resource
 import select
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_jobs.drivers.database import link, postgresql
+from django_jobs.drivers.database import link, postgresql, sqlite
 from django_jobs.drivers.redis import client
 from django_jobs.exceptions import StoreError
 from django_jobs.testing.contract.base import HOUR, claim, ids, new_job
@@ -34,6 +35,24 @@ def test_a_new_job_ends_a_wait(store, open_driver, delay):
         waiting = pool.submit(quiet(listener, ["mail"]).wait, ["mail"], 30)
         driver.enqueue([new_job(queue="mail", delay=delay)])
         assert waiting.result(20) is True
+
+
+@pytest.mark.stores("sqlite")
+def test_a_file_is_watched_less_often_until_it_gets_a_new_job(store, open_driver, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(sqlite, "time", SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append))
+    driver, listener = open_driver(store), open_driver(store, dedicated=True)
+
+    def pause_after(write):
+        assert listener.wait(None, 10) is False
+        assert pauses[-1] == 0.1
+        write()
+        assert (listener.wait(None, 0), listener.wait(None, 0.01)) == (True, False)
+        return pauses[-1]
+
+    assert pause_after(lambda: driver.enqueue([new_job()])) == 0.02
+    assert pause_after(lambda: claim(driver, 1)) == 0.1
+    assert pause_after(lambda: driver.enqueue([new_job()])) == 0.02
 
 
 @pytest.mark.stores("postgres", "redis")

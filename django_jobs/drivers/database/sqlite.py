@@ -11,8 +11,10 @@ from django_jobs.drivers.database.schema import JOB_COLUMNS, read_jobs
 from django_jobs.drivers.database.sql import Row, Sql, marks
 from django_jobs.drivers.values import StoredJob
 
-# How often an idle worker asks whether the file has changed. Asking reads no page and takes no write lock.
-_WATCH_SECONDS = 0.025
+# An idle worker asks whether the file has changed, which reads no page and takes no write lock. Waking up to
+# ask is most of what it costs, so the pause is a share of the time since the last new job, within bounds.
+_WATCH_SHARE = 1 / 50
+_WATCH_SECONDS = (0.02, 0.1)
 _ALWAYS_HAS_JSON = (3, 38)
 
 
@@ -74,13 +76,19 @@ class Sqlite(Sql):
                 self.execute("PRAGMA journal_mode = WAL")
 
     def listen(self, queues: Sequence[str] | None, timeout: float, memory: dict[str, Any]) -> bool:
+        raw = self.connection.connection
         deadline = time.monotonic() + timeout
+        memory.setdefault("new_job_at", time.monotonic())
         while True:
             with suppress(sqlite3.OperationalError):
-                version = self.connection.connection.execute("PRAGMA data_version").fetchall()
+                version = raw.execute("PRAGMA data_version").fetchall()
                 if memory.setdefault("version", version) != version:
-                    memory["version"] = version
+                    newest = raw.execute(self.expand("SELECT max(rowid) FROM {job}")).fetchall()
+                    if newest != memory.get("newest"):
+                        memory["new_job_at"] = time.monotonic()
+                    memory.update(version=version, newest=newest)
                     return True
-            if time.monotonic() >= deadline:
+            if (now := time.monotonic()) >= deadline:
                 return False
-            time.sleep(_WATCH_SECONDS)
+            shortest, longest = _WATCH_SECONDS
+            time.sleep(min(max((now - memory["new_job_at"]) * _WATCH_SHARE, shortest), longest))

@@ -102,6 +102,28 @@ def test_a_workers_calls_read_few_rows_whatever_the_backlog(store, open_driver, 
     assert not any(sign in plan for sign in ("Seq Scan", "Sort", "filesort", "TEMP B-TREE")), plan
 
 
+@pytest.mark.stores("sqlite", "postgres")
+def test_the_oldest_due_time_is_found_without_reading_the_backlog(store, open_driver):
+    driver = open_driver(store)
+    if store.name == "postgres":
+        rebuild(f"VACUUM FULL {TABLE}")
+    driver.enqueue([new_job(tenant=f"t{number % 120}") for number in range(2 * BACKLOG)])
+    analyze()
+    assert rows_read(lambda: driver.queues(1)) < BACKLOG
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
+@pytest.mark.parametrize("tenants", [50, 2100])
+def test_the_oldest_due_time_is_right_however_many_tenants_wait(store, open_driver, tenants):
+    driver = open_driver(store)
+    driver.enqueue([oldest := new_job(tenant="t7", priority=-1)])
+    sql(f"UPDATE {TABLE} SET run_at = run_at - {HOUR}")
+    driver.enqueue(
+        [new_job(tenant=f"t{number}", priority=priority) for number in range(tenants) for priority in (-1, 0)]
+    )
+    assert driver.queues(1)[0].oldest_due_at == driver.get([oldest.id])[0].run_at
+
+
 def test_a_dispatch_larger_than_any_packet_is_stored_whole(store, open_driver):
     driver = open_driver(store)
     payload = json.dumps("'\"" * 340_000)  # a megabyte, which doubles when it is escaped

@@ -14,6 +14,7 @@ class Mysql(Sql):
     # NOW() follows the session's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000"
     READ_ONLY = "@@read_only"
+    FEW_LANES = 100  # each can cost a round trip
 
     @staticmethod
     def quote(name: str) -> str:
@@ -61,6 +62,11 @@ class Mysql(Sql):
                 break
             below = values[-1]
         return found[:limit]
+
+    def lane_heads(self, level: str, params: Sequence[object], limit: int) -> list[int]:
+        head = f"SELECT run_at FROM {{job_ready}} WHERE {level} AND lane = %s ORDER BY run_at LIMIT 1"
+        lanes = self.descend("{job_ready}", "lane", level, params, None, limit)
+        return [row[0] for row in self.union((head, [*params, lane]) for lane in lanes)]
 
     def begin_snapshot(self) -> None:
         self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

@@ -123,18 +123,14 @@ def _short_index(db: Sql, query: Query) -> str | None:
 
 def _oldest_ready(db: Sql, queue: str) -> int | None:
     """From the head of each lane while they are few, and otherwise from every ready job."""
-    few = 100
     where = "state = 'ready' AND queue = %s"
-    heads = []
+    heads: list[int] = []
     for priority in db.descend("{job_ready}", "priority", where, [queue], None, _NO_LIMIT):
-        level = f"{where} AND priority = %s"
-        for lane in db.descend("{job_ready}", "lane", level, [queue, priority], None, few + 1):
-            head = f"SELECT run_at FROM {{job_ready}} WHERE {level} AND lane = %s ORDER BY run_at LIMIT 1"
-            heads.append((head, [queue, priority, lane]))
-        if len(heads) > few:
-            heads = [(f"SELECT min(run_at) FROM {{job_ready}} WHERE {where}", [queue])]
+        heads += db.lane_heads(f"{where} AND priority = %s", [queue, priority], db.FEW_LANES + 1)
+        if len(heads) > db.FEW_LANES:
+            heads = db.column(f"SELECT min(run_at) FROM {{job_ready}} WHERE {where}", [queue])
             break
-    return min((row[0] for row in db.union(heads) if row[0] is not None), default=None)
+    return min((head for head in heads if head is not None), default=None)
 
 
 def _count(source: str, where: str, cap: int | None) -> str:

@@ -71,6 +71,7 @@ class Sql(ABC):
     CLOCK: ClassVar[str]
     READ_ONLY: ClassVar[str] = "0"
     HAS_LATERAL: ClassVar[bool] = False
+    FEW_LANES: ClassVar[int] = 2000  # past this, reading every ready job beats `lane_heads`
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
 
@@ -238,14 +239,18 @@ class Sql(ABC):
 
         Going down never crosses the dead rows that pile up at the head of a queue.
         """
-        probe = f"SELECT {column} FROM {source} WHERE {where}"
-        order = f"ORDER BY {column} DESC LIMIT 1"
-        first = f"{probe} {order}" if below is None else f"{probe} AND {column} < %s {order}"
+        walk = _walk(source, column, where, is_bounded=below is not None)
         return self.column(
-            f"WITH RECURSIVE walk(found) AS (SELECT ({first}) UNION ALL"
-            f" SELECT ({probe} AND {column} < walk.found {order}) FROM walk WHERE found IS NOT NULL)"
-            f" SELECT found FROM walk WHERE found IS NOT NULL LIMIT {limit}",
+            f"{walk} SELECT found FROM walk WHERE found IS NOT NULL LIMIT {limit}",
             [*params, *([] if below is None else [below]), *params],
+        )
+
+    def lane_heads(self, level: str, params: Sequence[object], limit: int) -> list[int]:
+        """When the first ready job of each lane fell due, for the lanes of one queue and priority."""
+        walk = _walk("{job_ready}", "lane", level, is_bounded=False)
+        head = f"SELECT run_at FROM {{job_ready}} WHERE {level} AND lane = walk.found ORDER BY run_at LIMIT 1"
+        return self.column(
+            f"{walk} SELECT ({head}) FROM walk WHERE found IS NOT NULL LIMIT {limit}", [*params] * 3
         )
 
     def select_jobs(self, sources: Sequence[tuple[str, Sequence[object]]]) -> list[StoredJob]:
@@ -358,3 +363,13 @@ class Sql(ABC):
         """As `Driver.wait`. `memory` lasts as long as the connection."""
         time.sleep(timeout)
         return False
+
+
+def _walk(source: str, column: str, where: str, *, is_bounded: bool) -> str:
+    probe = f"SELECT {column} FROM {source} WHERE {where}"
+    order = f"ORDER BY {column} DESC LIMIT 1"
+    first = f"{probe} AND {column} < %s {order}" if is_bounded else f"{probe} {order}"
+    return (
+        f"WITH RECURSIVE walk(found) AS (SELECT ({first}) UNION ALL"
+        f" SELECT ({probe} AND {column} < walk.found {order}) FROM walk WHERE found IS NOT NULL)"
+    )

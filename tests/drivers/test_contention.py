@@ -1,6 +1,7 @@
 """Many connections on one database."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from django_jobs.exceptions import StoreError
 from django_jobs.ids import new_token
 from django_jobs.models import Job
 from django_jobs.states import State
-from django_jobs.testing.contract.base import HOUR, ids, new_job
+from django_jobs.testing.contract.base import HOUR, claim, ids, new_job
 from tests.support import wait_until
 from tests.support.servers import execute
 
@@ -167,3 +168,33 @@ def test_a_heartbeat_comes_back_to_a_job_that_was_saving(store, open_driver, mon
         keeper.heartbeat(["worker"], HOUR)
 
     assert keeper.expired(1) == []
+
+
+@pytest.mark.stores("sqlite")
+def test_heartbeats_get_through_a_writer_that_hardly_lets_go(store, open_driver):
+    keeper = open_driver(store, dedicated=True)
+    keeper.enqueue([new_job()])
+    claim(keeper, 1)
+    is_locked, is_done = threading.Event(), threading.Event()
+
+    @on_own_connection
+    def hog():
+        for _ in range(50):
+            with transaction.atomic():
+                Job.objects.filter(name="absent").update(priority=0)
+                is_locked.set()
+                if is_done.wait(0.2):
+                    return True
+                is_locked.clear()
+            time.sleep(0.005)
+        is_locked.set()
+        return False
+
+    with ThreadPoolExecutor() as pool:
+        got_through = pool.submit(hog)
+        for hours in range(2, 10):
+            assert is_locked.wait(30)
+            keeper.heartbeat(["worker"], hours * HOUR)
+        is_done.set()
+    assert got_through.result()
+    assert Job.objects.get().lease_until.timestamp() * 1000 > keeper.now() + 8 * HOUR

@@ -66,6 +66,8 @@ class DatabaseDriver(Driver):
         return self._link.run(self._rotation.claim, queues, limit, worker, token, lease)
 
     def heartbeat(self, workers: Sequence[str], lease: int) -> None:
+        # From now on, since the next heartbeat waits for whatever call has the connection.
+        self._link.is_urgent = self._link.is_dedicated
         self._link.run(leases.heartbeat, workers, lease)
 
     def held(self, worker: str) -> list[Hold]:

@@ -44,6 +44,7 @@ class Link:
     def __init__(self, alias: str, notify: bool) -> None:
         self.alias = alias
         self.notifies = notify
+        self.is_urgent = False  # leases wait on its calls
         self._notified_at: dict[str, float] = {}
 
     def run(self, function: Callable[Concatenate[Sql, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -52,7 +53,7 @@ class Link:
         for attempt in count(1):
             try:
                 with connection.cursor() as cursor:
-                    db = dialect(connection, cursor, self.is_dedicated)
+                    db = dialect(connection, cursor, self.is_dedicated, self.is_urgent)
                     self._prepare(db)
                     result = function(db, *args, **kwargs)
                 break

@@ -75,10 +75,13 @@ class Sql(ABC):
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
 
-    def __init__(self, connection: BaseDatabaseWrapper, cursor: Any, is_dedicated: bool) -> None:
+    def __init__(
+        self, connection: BaseDatabaseWrapper, cursor: Any, is_dedicated: bool, is_urgent: bool
+    ) -> None:
         self.connection = connection
         self.cursor = cursor
         self.is_dedicated = is_dedicated
+        self.is_urgent = is_urgent
         self.woken: set[str] = set()  # queues whose workers should hear of this call once it commits
 
     # Statements

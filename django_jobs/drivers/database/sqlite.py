@@ -16,6 +16,7 @@ from django_jobs.drivers.values import StoredJob
 _WATCH_SHARE = 1 / 50
 _WATCH_SECONDS = (0.02, 0.1)
 _ALWAYS_HAS_JSON = (3, 38)
+_URGENT_WAIT_MS = 3
 
 
 class Sqlite(Sql):
@@ -23,6 +24,25 @@ class Sqlite(Sql):
     CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
     # One writer at a time: `begin` locks everything.
     LOCK = LOCK_OR_SKIP = ""
+
+    def execute(self, statement: str, params: Sequence[object] = ()) -> int:
+        """SQLite's own waiting backs off to ten tries a second, which busy workers can starve."""
+        if not self.is_urgent:
+            return super().execute(statement, params)
+        raw = self.connection.connection
+        [(timeout,)] = raw.execute("PRAGMA busy_timeout").fetchall()
+        give_up_at = time.monotonic() + timeout / 1000
+        raw.execute(f"PRAGMA busy_timeout = {_URGENT_WAIT_MS}")
+        try:
+            while True:
+                try:
+                    return super().execute(statement, params)
+                except OperationalError as error:
+                    if "database is locked" not in str(error) or time.monotonic() >= give_up_at:
+                        raise
+                time.sleep(0.001)  # some statements fail without waiting
+        finally:
+            raw.execute(f"PRAGMA busy_timeout = {timeout}")
 
     def union_member(self, select: str) -> str:
         return f"SELECT * FROM ({select})"

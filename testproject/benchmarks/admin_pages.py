@@ -1,6 +1,6 @@
 """Times every admin page over a large store, and measures the memory that "retry all" takes.
 
-    python testproject/benchmarks/admin_pages.py [postgres] [redis] [--scale 0.1]
+    python testproject/benchmarks/admin_pages.py [postgres] [redis] [sqlite] [mariadb] [--scale 0.1]
 
 It starts throw-away servers on loopback, and exits 1 if a page's median is over the limit.
 """
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from contextlib import nullcontext
 from pathlib import Path
 
 import django
@@ -28,9 +29,11 @@ from tests import settings as stock
 from tests.support.addresses import database_settings
 from tests.support.servers import SERVERS, execute
 
-JOBS = {"postgres": 1_000_000, "redis": 200_000}
+JOBS = {"postgres": 1_000_000, "redis": 200_000, "sqlite": 1_000_000, "mariadb": 1_000_000}
 FAILED = 100_000
-BATCH = {"postgres": 100_000, "redis": 50_000}
+BATCH = {"postgres": 100_000, "redis": 50_000, "sqlite": 100_000, "mariadb": 100_000}
+# What the server would have done by itself, over the days that the jobs stand for.
+UPKEEP = {"postgres": "VACUUM ANALYZE", "mariadb": "ANALYZE TABLE django_jobs_job"}
 QUEUES = ("default", "emails", "imports", "reports", "webhooks")
 LIMIT_MS = 500
 REPEATS = 5
@@ -79,7 +82,8 @@ def seed(driver, total, failed, batch_size):
     rest = total - failed - batch_size
     add(driver, 1, State.FAILED, name="shop.rare", key="order:1", key_until="finished", tenant="small")
     dead = add(driver, failed - 1, State.FAILED)
-    add(driver, rest * 4 // 10, State.SUCCEEDED)
+    add(driver, 100, State.SUCCEEDED, queue="retired")
+    add(driver, rest * 4 // 10 - 100, State.SUCCEEDED)
     batch, callback = add_group(driver, batch_size)
     workflow, _ = add_group(driver, 500, width=20)
     damaged = NewJob(ids.new_id(), "shop.gone", "default", "{damaged")
@@ -100,8 +104,11 @@ def seed(driver, total, failed, batch_size):
         "jobs, page 200": "job/?p=200",
         **{f"jobs, {state}": f"job/?state={state}" for state in State},
         "jobs of a queue": "job/?queue=emails",
+        "jobs of a rare queue": "job/?queue=retired",
+        "succeeded jobs of a queue": "job/?queue=emails&state=succeeded",
         "jobs of a name": "job/?name=shop.job_3",
         "jobs of a rare name": "job/?name=shop.rare",
+        "succeeded, an unused name": "job/?name=shop.unused&state=succeeded",
         "jobs of a tenant": "job/?tenant=tenant-4",
         "jobs of a rare tenant": "job/?tenant=small",
         "jobs, three filters": "job/?state=succeeded&queue=reports&name=shop.job_3",
@@ -112,6 +119,8 @@ def seed(driver, total, failed, batch_size):
         "failures by cause": "failedjob/causes/",
         "failed jobs of a cause": "failedjob/?name=shop.job_3&exception=ReadTimeout",
         "a failed job": f"failedjob/{dead}/change/",
+        "its history": f"failedjob/{dead}/history/",
+        "asking before deleting it": f"failedjob/{dead}/delete/",
         "a damaged job": f"job/{damaged.id}/change/",
         "the last job in line": f"job/{ready}/change/",
         "a batch's callback": f"job/{callback}/change/",
@@ -125,10 +134,10 @@ def seed(driver, total, failed, batch_size):
 
 def set_up(store, url, folder):
     values = {name: value for name, value in vars(stock).items() if name.isupper()}
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/site.sqlite3"}
     if store == "redis":
         values["JOBS"] = {"default": {"DRIVER": "redis", "OPTIONS": {"URL": url}}}
-        database = {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/site.sqlite3"}
-    else:
+    elif url:
         database = database_settings(url)
     settings.configure(**values | {"DATABASES": {"default": database}})
     django.setup()
@@ -180,8 +189,8 @@ def measure(store, url, scale):
 
         sizes = [int(each * scale) for each in (JOBS[store], FAILED, BATCH[store])]
         pages = seed(get_connection().driver, *sizes)
-        if store == "postgres":
-            execute(url, "VACUUM ANALYZE")  # as autovacuum would have, over the days this stands for
+        if store in UPKEEP:
+            execute(url, UPKEEP[store])
         print(f"\n{store}, {sum(counts().values()):,} jobs\n{'page':28}{'median ms':>10}{'worst ms':>10}")
         slow = []
         for name, path in pages.items():
@@ -196,17 +205,19 @@ def measure(store, url, scale):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("stores", nargs="*", metavar="STORE", help="postgres, redis, or both if left out")
+    parser.add_argument(
+        "stores", nargs="*", metavar="STORE", help=f"of {', '.join(JOBS)}; the first two if left out"
+    )
     parser.add_argument("--scale", type=float, default=1, help="a share of the jobs, for a quick look")
     options = parser.parse_args()
     if set(options.stores) - set(JOBS) or options.scale < 0.001:
-        parser.error("The stores are postgres and redis, and the scale is at least 0.001.")
+        parser.error(f"The stores are {', '.join(JOBS)}, and the scale is at least 0.001.")
     codes = []
-    for store in options.stores or JOBS:
-        with SERVERS[store]() as server:
+    for store in options.stores or ("postgres", "redis"):
+        with SERVERS[store]() if store in SERVERS else nullcontext() as server:
             # Django is configured once a process.
             run = multiprocessing.get_context("spawn").Process(
-                target=measure, args=(store, server.url, options.scale)
+                target=measure, args=(store, server and server.url, options.scale)
             )
             run.start()
             run.join()

@@ -1,6 +1,6 @@
 """How a connection is doing: the figures behind `jobs status`, `jobs health` and the metrics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from django_jobs import clock, fleet
@@ -13,6 +13,8 @@ from django_jobs.wording import span
 
 MINUTE = 60_000
 LONGEST_WINDOW = 24 * 3600
+
+_NO_COUNTING = dict.fromkeys(State, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +60,14 @@ def survey(
     *,
     also: Sequence[str] = (),
     tenant: str | None = None,
-    cap: int | None = None,
+    caps: Mapping[State, int] | None = None,
 ) -> Survey:
     """The queues named; or else all that have a job, are paused, a worker names, or are in `also`.
 
     With a tenant, the counts are that tenant's and there are no ages.
     """
     driver = connection.driver
-    summaries = {each.name: each for each in driver.queues(cap if tenant is None else 1)}
+    summaries = {each.name: each for each in driver.queues((caps or {}) if tenant is None else _NO_COUNTING)}
     workers = fleet.live_workers(connection) if driver.presence else []
     paused, now = fleet.paused_queues(connection), driver.now()
     if names is None:
@@ -92,7 +94,7 @@ def examine(connection: Connection, limits: Thresholds) -> list[Finding]:
     """A store that cannot be used is a finding too. No count goes further than its threshold needs."""
     try:
         connection.driver.verify()
-        found = survey(connection, limits.queues, cap=1)
+        found = survey(connection, limits.queues, caps=_NO_COUNTING)
         return [
             Finding("store", True, "The store answers."),
             *_workers(connection, found, limits),

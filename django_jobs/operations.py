@@ -42,7 +42,7 @@ def cancel(id: str | UUID, *, connection: str = "default") -> bool:
 def counts(queue: str | None = None, *, connection: str = "default") -> dict[State, int]:
     wanted = None if queue is None else validation.queue(queue)
     committing.commit_for_test()
-    summaries = [each for each in get_connection(connection).driver.queues() if wanted in (None, each.name)]
+    summaries = [each for each in get_connection(connection).driver.queues({}) if wanted in (None, each.name)]
     return {state: sum(each.counts.get(state, 0) for each in summaries) for state in State}
 
 
@@ -95,7 +95,7 @@ def find_job(connection: Connection, text: str, queue: str | None = None) -> Job
         return found[0]
     driver = connection.driver
     for key in dict.fromkeys([text, text.strip()] if text.strip() else []):
-        queues = [queue] if queue else [each.name for each in driver.queues(cap=1)]
+        queues = [queue] if queue else driver.queue_names()
         newest = {
             name: page[0] for name in queues if (page := driver.find(make_query(None, name, key=key), 1))
         }

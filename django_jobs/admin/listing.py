@@ -151,7 +151,7 @@ class QueueFilter(_Filter):
     parameter_name = "queue"
 
     def offer(self, console: Console) -> dict[str, Any]:
-        return {each.name: each.name for each in console.connection.driver.queues(cap=1)}
+        return {name: name for name in console.connection.driver.queue_names()}
 
 
 class NameFilter(_Filter):

@@ -19,7 +19,8 @@ from django_jobs.drivers import Sample
 from django_jobs.states import State
 from django_jobs.templatetags.jobs_console import number
 
-COUNT_CAP = 100_000
+# Each refresh reads what it counts. Most of a healthy store is history, which the charts sum up for less.
+COUNT_CAPS = dict.fromkeys(State, 100_000) | {State.SUCCEEDED: 10_000, State.CANCELLED: 10_000}
 
 _LISTED = 5
 
@@ -59,7 +60,7 @@ class QueueAdmin(ConsoleAdmin):
         history: dict[str, list[Sample]] = defaultdict(list)
         for sample in samples:
             history[sample.queue].append(sample)
-        found = health.survey(console.connection, also=list(history), cap=COUNT_CAP)
+        found = health.survey(console.connection, also=list(history), caps=COUNT_CAPS)
         workers = found.workers if driver.presence else None
         queues = [
             _row(each, charts.sparkline(charts.totals(history[each.name], period, now)))
@@ -110,7 +111,9 @@ class QueueAdmin(ConsoleAdmin):
 
 
 def _row(queue: health.QueueStatus, sparkline: str) -> QueueRow:
-    counts = {state.value: Count(state, value, value >= COUNT_CAP) for state, value in queue.counts.items()}
+    counts = {
+        state.value: Count(state, value, value >= COUNT_CAPS[state]) for state, value in queue.counts.items()
+    }
     age = None if queue.oldest_due_age is None else clock.millis(queue.oldest_due_age)
     return QueueRow(queue.name, counts, age, queue.workers, queue.paused, sparkline)
 

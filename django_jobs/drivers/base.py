@@ -144,12 +144,16 @@ class Driver(ABC):
         """How many match, or `cap` if there are more."""
 
     @abstractmethod
-    def queues(self, cap: int | None = None) -> list[QueueSummary]:
-        """Every queue that has a job, by name. Counts are of one moment, and stop at `cap`."""
+    def queues(self, caps: Mapping[State, int]) -> list[QueueSummary]:
+        """Every queue that has a job, by name. Counts are of one moment, and stop at a state's cap."""
 
     @abstractmethod
     def failure_groups(self, limit: int) -> list[FailureGroup]:
         """Failed jobs by name and exception ("" for none) with their `finished_at`, the latest first."""
+
+    def queue_names(self) -> list[str]:
+        """The names that `queues` gives, for a store that finds them faster alone."""
+        return [each.name for each in self.queues(dict.fromkeys(State, 1))]
 
     def parents(self, ids: Sequence[str], start: int, limit: int) -> dict[str, list[str]]:
         """A slice of each job's parents as they were given, deleted ones too. Empty slices are left out."""

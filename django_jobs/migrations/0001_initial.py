@@ -23,13 +23,22 @@ def tune_autovacuum(apps: Any, schema_editor: Any) -> None:
         )
 
 
-def index_failed_jobs(apps: Any, schema_editor: Any) -> None:
-    # They are kept for good, so they lie behind every newer job. Only a failure writes to this index.
-    if schema_editor.connection.vendor == "postgresql":
-        schema_editor.execute(
-            f"CREATE INDEX {index_name('failed')} ON {schema_editor.quote_name(table_name('job'))}"
-            " (id, name, exception, finished_at) WHERE state = 'failed'"
-        )
+def index_ended_jobs(apps: Any, schema_editor: Any) -> None:
+    """Lists are in order of id, and ended jobs can lie behind a backlog of any size.
+
+    A later migration that makes SQLite rebuild the table must run this again.
+    """
+    indexes = {
+        "postgresql": {
+            "failed": "(id, name, exception, finished_at) WHERE state = 'failed'",
+            "succeeded": "(id) WHERE state = 'succeeded'",
+        },
+        # SQLite prefers whichever index begins with the column that is compared.
+        "sqlite": {"failed": "(state, id, name, exception, finished_at) WHERE state = 'failed'"},
+    }
+    table = schema_editor.quote_name(table_name("job"))
+    for name, definition in indexes.get(schema_editor.connection.vendor, {}).items():
+        schema_editor.execute(f"CREATE INDEX {index_name(name)} ON {table} {definition}")
 
 
 class Migration(migrations.Migration):
@@ -224,6 +233,7 @@ class Migration(migrations.Migration):
                     SparseIndex(
                         fields=["state", "queue", "finished_at"],
                         name=index_name("finished"),
+                        carries=["name", "exception"],
                         where=models.Q(
                             ("state", "succeeded"),
                             ("state", "failed"),
@@ -328,5 +338,5 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.RunPython(tune_autovacuum, migrations.RunPython.noop, hints={"model_name": "job"}),
-        migrations.RunPython(index_failed_jobs, migrations.RunPython.noop, hints={"model_name": "job"}),
+        migrations.RunPython(index_ended_jobs, migrations.RunPython.noop, hints={"model_name": "job"}),
     ]

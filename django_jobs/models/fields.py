@@ -1,5 +1,6 @@
 """Columns and indexes that behave alike on every database. The migration refers to them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -89,15 +90,19 @@ class EpochField(Field):
 
 
 class SparseIndex(models.Index):
-    """Partial where the database can do that, and whole without a warning where it cannot."""
+    """Partial where the database can do that, and whole without a warning where it cannot.
 
-    def __init__(self, *, fields: list[str], name: str, where: models.Q) -> None:
+    A whole one also `carries` the columns that, elsewhere, a further partial index would hold.
+    """
+
+    def __init__(self, *, fields: list[str], name: str, where: models.Q, carries: Sequence[str] = ()) -> None:
         super().__init__(fields=fields, name=name)
         self.where = where
+        self.carries = carries
 
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
         where = self.where if schema_editor.connection.features.supports_partial_indexes else None
-        fields = self.fields
+        fields = self.fields if where else [*self.fields, *self.carries]
         # PostgreSQL drops a condition that the index implies, and then cannot seek past that column.
         if schema_editor.connection.vendor == "postgresql" and self.where == in_states("ready"):
             fields = [name for name in fields if name != "state"]
@@ -106,7 +111,11 @@ class SparseIndex(models.Index):
 
     def deconstruct(self) -> Any:
         path, args, kwargs = super().deconstruct()
-        return path, args, {**kwargs, "where": self.where}
+        return (
+            path,
+            args,
+            {**kwargs, "where": self.where} | ({"carries": self.carries} if self.carries else {}),
+        )
 
 
 def in_states(*states: str) -> models.Q:

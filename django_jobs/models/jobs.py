@@ -78,6 +78,7 @@ class Job(models.Model):
                 fields=["state", "queue", "finished_at"],
                 name=index_name("finished"),
                 where=in_states("succeeded", "failed", "cancelled"),
+                carries=["name", "exception"],
             ),
             SparseIndex(
                 fields=["gate_digest", "state", "-priority", "run_at", "id"],

@@ -2,7 +2,7 @@ import pytest
 from django.db import connection
 
 from django_jobs import prune
-from django_jobs.admin import charts
+from django_jobs.admin import charts, overview
 from django_jobs.drivers import Sample
 from django_jobs.states import State
 from django_jobs.testing.contract.base import HOUR, MINUTE, claim
@@ -35,6 +35,14 @@ def test_the_overview_counts_each_queue_and_warns_of_one_with_no_worker(store, a
     page = text(response)
     assert page.count("No worker serves") == page.count("No worker serves “reports”.") == 1
     assert "The worker stuck is stalled." in page
+
+
+def test_a_count_that_reached_its_cap_says_so(store, admin_client, monkeypatch):
+    monkeypatch.setitem(overview.COUNT_CAPS, State.SUCCEEDED, 2)
+    add(7)
+    settle(State.SUCCEEDED, count=3)
+    [row] = admin_client.get(ROOT + "queue/").context["queues"]
+    assert (str(row.counts["succeeded"]), str(row.counts["ready"])) == ("2+", "4")
 
 
 def test_a_queue_is_paused_and_resumed(store, admin_client):

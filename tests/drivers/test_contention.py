@@ -146,7 +146,7 @@ def test_a_job_that_keeps_changing_state_is_always_counted_once(store, open_driv
     with ThreadPoolExecutor(1) as thread:
         moving = thread.submit(claim_and_return)
         try:
-            totals = {sum(n for each in reader.queues() for n in each.counts.values()) for _ in range(40)}
+            totals = {sum(n for each in reader.queues({}) for n in each.counts.values()) for _ in range(40)}
         finally:
             enough.set()
         moving.result()

@@ -8,52 +8,10 @@ from django.test.utils import CaptureQueriesContext
 
 from django_jobs import clock
 from django_jobs.drivers import Outcome, Query
-from django_jobs.models import Job
 from django_jobs.models.fields import index_name
 from django_jobs.states import State
 from django_jobs.testing.contract.base import DAY, HOUR, claim, ids, new_job
-from tests.support import wait_until
-
-TABLE = Job._meta.db_table
-BACKLOG = 4000
-
-
-def sql(statement):
-    with connection.cursor() as cursor:
-        cursor.execute(statement)
-        return cursor.fetchall() if cursor.description else None
-
-
-def analyze():
-    sql(f"ANALYZE TABLE {TABLE}" if connection.vendor == "mysql" else f"ANALYZE {TABLE}")
-
-
-def rebuild(statement):
-    """A rebuild keeps the dead rows that are newer than any open transaction, in whichever database."""
-    [(newest,)] = sql("SELECT txid_current()")
-    wait_until(lambda: sql("SELECT txid_snapshot_xmin(txid_current_snapshot())")[0][0] > newest, timeout=90)
-    sql(statement)
-
-
-def rows_read(call):
-    """By the database's own count. SQLite counts steps of its virtual machine, at least three to a row."""
-    if connection.vendor == "sqlite":
-        steps = []
-        connection.connection.set_progress_handler(lambda: steps.append(1), 3)
-        call()
-        connection.connection.set_progress_handler(None, 0)
-        return len(steps)
-    if connection.vendor == "mysql":
-        count = "SHOW SESSION STATUS WHERE variable_name RLIKE '^Handler_(read|icp_attempts)'"
-    else:
-        count = (
-            "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class"
-            " WHERE relnamespace = 'public'::regnamespace"
-        )
-    with transaction.atomic():
-        before = sum(int(row[1]) for row in sql(count))
-        call()
-        return sum(int(row[1]) for row in sql(count)) - before
+from tests.drivers.costs import BACKLOG, TABLE, analyze, rebuild, rows_read, sql
 
 
 @pytest.mark.stores("postgres")
@@ -102,14 +60,15 @@ def test_a_workers_calls_read_few_rows_whatever_the_backlog(store, open_driver, 
     assert not any(sign in plan for sign in ("Seq Scan", "Sort", "filesort", "TEMP B-TREE")), plan
 
 
-@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
 def test_the_oldest_due_time_is_found_without_reading_the_backlog(store, open_driver):
     driver = open_driver(store)
     if store.name == "postgres":
         rebuild(f"VACUUM FULL {TABLE}")
     driver.enqueue([new_job(tenant=f"t{number % 120}") for number in range(2 * BACKLOG)])
     analyze()
-    assert rows_read(lambda: driver.queues(1)) < BACKLOG
+    assert rows_read(lambda: driver.queues(dict.fromkeys(State, 1))) < BACKLOG
+    assert rows_read(driver.queue_names) < BACKLOG / 10
 
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")
@@ -121,7 +80,7 @@ def test_the_oldest_due_time_is_right_however_many_tenants_wait(store, open_driv
     driver.enqueue(
         [new_job(tenant=f"t{number}", priority=priority) for number in range(tenants) for priority in (-1, 0)]
     )
-    assert driver.queues(1)[0].oldest_due_at == driver.get([oldest.id])[0].run_at
+    assert driver.queues(dict.fromkeys(State, 1))[0].oldest_due_at == driver.get([oldest.id])[0].run_at
 
 
 def test_a_dispatch_larger_than_any_packet_is_stored_whole(store, open_driver):
@@ -178,24 +137,3 @@ def test_a_claim_touches_few_pages_of_the_ready_index_whatever_the_backlog(store
         assert len(claim(driver, 1, queues)) == 1
         [(after,)] = sql(touched)
     assert 0 < after - before < 30
-
-
-@pytest.mark.stores("postgres")
-def test_old_failed_jobs_are_listed_without_reading_the_newer_jobs(store, open_driver):
-    driver = open_driver(store)
-    driver.enqueue([new_job() for _ in range(BACKLOG // 2)])
-    sql(f"UPDATE {TABLE} SET state = 'failed', finished_at = run_at")
-    driver.enqueue([new_job() for _ in range(BACKLOG)])
-    rebuild(f"VACUUM FULL ANALYZE {TABLE}")
-    assert rows_read(lambda: driver.find(Query(State.FAILED), 50)) < BACKLOG / 10
-
-
-@pytest.mark.stores("postgres")
-def test_an_old_batch_or_state_is_listed_without_reading_the_newer_jobs(store, open_driver):
-    driver = open_driver(store)
-    group = new_job().id
-    driver.enqueue([new_job(group_id=group, delay=DAY) for _ in range(BACKLOG // 4)])
-    driver.enqueue([new_job() for _ in range(2 * BACKLOG)])
-    rebuild(f"VACUUM FULL ANALYZE {TABLE}")
-    assert rows_read(lambda: driver.find(Query(group_id=group), 10)) < BACKLOG
-    assert rows_read(lambda: driver.find(Query(State.SCHEDULED), 10)) < BACKLOG

@@ -236,7 +236,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def look(self):
         jobs = self.model.jobs()
-        counts = {(q.name, state): n for q in self.driver.queues() for state, n in q.counts.items()}
+        counts = {(q.name, state): n for q in self.driver.queues({}) for state, n in q.counts.items()}
         assert counts == Counter((entry.new.queue, entry.state) for entry in jobs)
         assert self.driver.find(Query(), 1000) == [entry.new.id for entry in reversed(jobs)]
         for group in {entry.new.group_id for entry in jobs} - {None}:

@@ -7,7 +7,16 @@ from typing import Any, Self
 from django.db import connections, router
 
 from django_jobs.drivers.base import Driver, refuse_newer_format
-from django_jobs.drivers.database import enqueueing, keys, leases, operating, promoting, reading, settling
+from django_jobs.drivers.database import (
+    enqueueing,
+    finding,
+    keys,
+    leases,
+    operating,
+    promoting,
+    reading,
+    settling,
+)
 from django_jobs.drivers.database.claiming import Rotation
 from django_jobs.drivers.database.limits import DatabaseLimits
 from django_jobs.drivers.database.link import DedicatedLink, Link, dialect_of
@@ -105,13 +114,16 @@ class DatabaseDriver(Driver):
         return self._link.run(reading.get, ids, brief)
 
     def find(self, query: Query, limit: int, *, offset: int = 0, before: str | None = None) -> list[str]:
-        return self._link.run(reading.find, query, limit, offset, before)
+        return self._link.run(finding.find, query, limit, offset, before)
 
     def count(self, query: Query, cap: int | None = None) -> int:
-        return self._link.run(reading.count, query, cap)
+        return self._link.run(finding.count, query, cap)
 
-    def queues(self, cap: int | None = None) -> list[QueueSummary]:
-        return self._link.run(reading.queues, cap)
+    def queues(self, caps: Mapping[State, int]) -> list[QueueSummary]:
+        return self._link.run(reading.queues, caps)
+
+    def queue_names(self) -> list[str]:
+        return self._link.run(reading.all_queue_names)
 
     def failure_groups(self, limit: int) -> list[FailureGroup]:
         return self._link.run(reading.failure_groups, limit)

@@ -14,7 +14,6 @@ class Mysql(Sql):
     # NOW() follows the session's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000"
     READ_ONLY = "@@read_only"
-    FEW_LANES = 100  # each can cost a round trip
 
     @staticmethod
     def quote(name: str) -> str:
@@ -64,9 +63,12 @@ class Mysql(Sql):
         return found[:limit]
 
     def lane_heads(self, level: str, params: Sequence[object], limit: int) -> list[int]:
-        head = f"SELECT run_at FROM {{job_ready}} WHERE {level} AND lane = %s ORDER BY run_at LIMIT 1"
-        lanes = self.descend("{job_ready}", "lane", level, params, None, limit)
-        return [row[0] for row in self.union((head, [*params, lane]) for lane in lanes)]
+        # Grouped by a prefix of the index, so that the server jumps from lane to lane.
+        return self.column(
+            f"SELECT min(run_at) FROM {{job_ready}} WHERE {level}"
+            f" GROUP BY state, queue, priority, lane LIMIT {limit}",
+            params,
+        )
 
     def begin_snapshot(self) -> None:
         self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

@@ -14,6 +14,7 @@ from django_jobs.drivers.database.sql import STALL_SECONDS, Lane, Row, Sql
 from django_jobs.drivers.database.watchdog import watchdog
 from django_jobs.drivers.values import StoredJob
 from django_jobs.models.fields import table_name
+from django_jobs.states import State
 
 _CONTENTION = ("40001", "40P01")  # a serialization failure, a deadlock
 _OLD_SNAPSHOT_MINUTES = 10
@@ -32,6 +33,7 @@ class Postgresql(Sql):
     CLOCK = "(date_part('epoch', statement_timestamp()) * float8 '1000')::bigint"
     READ_ONLY = "current_setting('transaction_read_only') = 'on'"
     HAS_LATERAL = True
+    STATES_IN_ID_ORDER = (State.SUCCEEDED, State.FAILED)
 
     @staticmethod
     def as_text() -> str:
@@ -77,6 +79,16 @@ class Postgresql(Sql):
             f"ROWS FROM ({', '.join(sources)}) AS given({', '.join(columns)})",
             [f"given.{column}::{_cast(table, column)}" for column in columns],
             list(texts),
+        )
+
+    def lane_heads(self, level: str, params: Sequence[object], limit: int) -> list[int]:
+        # One probe finds both the next lane and its head.
+        head = f"SELECT lane, run_at FROM {{job}} WHERE {level}"
+        first = "ORDER BY lane, run_at LIMIT 1"
+        return self.column(
+            f"WITH RECURSIVE walk AS (({head} {first}) UNION ALL SELECT next.* FROM walk,"
+            f" LATERAL ({head} AND lane > walk.lane {first}) AS next) SELECT run_at FROM walk LIMIT {limit}",
+            [*params] * 2,
         )
 
     def try_update(self, update: str, params: Sequence[object], ids: Sequence[str]) -> Sequence[str]:

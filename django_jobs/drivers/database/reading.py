@@ -1,15 +1,13 @@
 """Looking at jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from django_jobs.drivers.database.schema import BRIEF_COLUMNS, JOB_COLUMNS, in_state, read_jobs
-from django_jobs.drivers.database.sql import Sql, batches
-from django_jobs.drivers.values import FailureGroup, Query, QueueSummary, StoredJob
-from django_jobs.ids import digest, lane_of
+from django_jobs.drivers.database.schema import BRIEF_COLUMNS, JOB_COLUMNS, capped_count, in_state, read_jobs
+from django_jobs.drivers.database.sql import NO_LIMIT, Sql, batches
+from django_jobs.drivers.values import FailureGroup, QueueSummary, StoredJob
 from django_jobs.states import State
 
-_NO_LIMIT = 2**31 - 1
-_QUICK_TO_SORT = 100_000
+_FEW_LANES = 2000  # past this, reading every ready job beats `lane_heads`
 
 
 def get(db: Sql, ids: Sequence[str], brief: bool) -> list[StoredJob]:
@@ -21,27 +19,14 @@ def get(db: Sql, ids: Sequence[str], brief: bool) -> list[StoredJob]:
     return [found[job_id] for job_id in ids if job_id in found]
 
 
-def find(db: Sql, query: Query, limit: int, offset: int, before: str | None) -> list[str]:
-    where, params = _where(query)
-    if before is not None:
-        where, params = f"{where} AND id < %s", [*params, before]
-    source = f"{{job}} WHERE {where}"
-    # The planner would walk the primary key, past every job that is newer than the first match.
-    if before is None and (index := _short_index(db, query)):
-        source = f"(SELECT id FROM {index} WHERE {where} LIMIT {_NO_LIMIT}) AS matches"
-    return db.column(
-        f"SELECT id{{text}} FROM {source} ORDER BY id DESC LIMIT %s OFFSET %s", [*params, limit, offset]
-    )
-
-
-def count(db: Sql, query: Query, cap: int | None) -> int:
-    where, params = _where(query)
-    return int(db.value(f"SELECT {_count('{job}', where, cap)}", params))
-
-
 def queue_names(db: Sql, state: State) -> list[str]:
     source, where = in_state(state)
-    return db.descend(source, "queue", where, [], None, _NO_LIMIT)
+    return db.descend(source, "queue", where, [], None, NO_LIMIT)
+
+
+def all_queue_names(db: Sql) -> list[str]:
+    with db.snapshot():
+        return sorted({queue for state in State for queue in queue_names(db, state)})
 
 
 def earliest_scheduled(db: Sql) -> dict[str, int]:
@@ -54,23 +39,24 @@ def earliest_scheduled(db: Sql) -> dict[str, int]:
     }
 
 
-def queues(db: Sql, cap: int | None) -> list[QueueSummary]:
+def queues(db: Sql, caps: Mapping[State, int]) -> list[QueueSummary]:
     # Or a job that changes state between two statements would be counted twice, or not at all.
     with db.snapshot():
-        return _summaries(db, cap)
+        return _summaries(db, caps)
 
 
-def _summaries(db: Sql, cap: int | None) -> list[QueueSummary]:
+def _summaries(db: Sql, caps: Mapping[State, int]) -> list[QueueSummary]:
     pairs = [(queue, state) for state in State for queue in queue_names(db, state)]
     selects = []
     for number, (queue, state) in enumerate(pairs):
         source, where = in_state(state)
-        selects.append((f"SELECT {number}, {_count(source, f'{where} AND queue = %s', cap)}", [queue]))
+        total = capped_count(f"{source} WHERE {where} AND queue = %s", caps.get(state))
+        selects.append((f"SELECT {number}, {total}", [queue]))
     counts: dict[str, dict[State, int]] = {}
-    for number, total in db.union(selects):
-        if total:
+    for number, count in db.union(selects):
+        if count:
             queue, state = pairs[number]
-            counts.setdefault(queue, {})[state] = total
+            counts.setdefault(queue, {})[state] = count
 
     now = db.now()
     due = {queue: run_at for queue, run_at in earliest_scheduled(db).items() if run_at <= now}
@@ -110,47 +96,13 @@ def group_counts(db: Sql, group_id: str) -> dict[State, int]:
     return {State(state): total for state, total in rows}
 
 
-def _short_index(db: Sql, query: Query) -> str | None:
-    """A source that holds every match, among few enough jobs to sort."""
-    if query.group_id is not None:
-        return "{job_group}"
-    # A key and a tenant have narrower indexes, and on PostgreSQL failed jobs have one in this order.
-    if query.state is None or query.state == State.FAILED or query.key or query.tenant:
-        return None
-    is_short = count(db, Query(query.state, query.queue), _QUICK_TO_SORT) < _QUICK_TO_SORT
-    return in_state(query.state)[0] if is_short else None
-
-
 def _oldest_ready(db: Sql, queue: str) -> int | None:
     """From the head of each lane while they are few, and otherwise from every ready job."""
     where = "state = 'ready' AND queue = %s"
     heads: list[int] = []
-    for priority in db.descend("{job_ready}", "priority", where, [queue], None, _NO_LIMIT):
-        heads += db.lane_heads(f"{where} AND priority = %s", [queue, priority], db.FEW_LANES + 1)
-        if len(heads) > db.FEW_LANES:
+    for priority in db.descend("{job_ready}", "priority", where, [queue], None, NO_LIMIT):
+        heads += db.lane_heads(f"{where} AND priority = %s", [queue, priority], _FEW_LANES + 1)
+        if len(heads) > _FEW_LANES:
             heads = db.column(f"SELECT min(run_at) FROM {{job_ready}} WHERE {where}", [queue])
             break
     return min((head for head in heads if head is not None), default=None)
-
-
-def _count(source: str, where: str, cap: int | None) -> str:
-    if cap is None:
-        return f"count(*) FROM {source} WHERE {where}"
-    return f"count(*) FROM (SELECT 1 AS one FROM {source} WHERE {where} LIMIT {cap:d}) AS capped"
-
-
-def _where(query: Query) -> tuple[str, list[object]]:
-    equal: dict[str, object] = {
-        "queue": query.queue,
-        "name": query.name,
-        "group_id": query.group_id,
-        "key_digest": None if query.key is None else digest(query.key),
-        "lane": None if query.tenant is None else lane_of(query.tenant),
-        "coalesce(exception, '')": query.exception,
-    }
-    terms = [f"{column} = %s" for column, value in equal.items() if value is not None]
-    if query.state is not None:
-        terms.append(in_state(query.state)[1])
-    if query.tenant is not None:
-        terms.append("tenant IS NOT NULL")  # the condition of its index
-    return " AND ".join(terms) or "1 = 1", [value for value in equal.values() if value is not None]

@@ -43,3 +43,10 @@ def in_state(state: State) -> tuple[str, str]:
     """The source and condition that read a state through its index. A partial index needs the literal."""
     index = "ready" if state == State.READY else "finished" if state in FINAL else "pending"
     return f"{{job_{index}}}", f"state = '{State(state)}'"
+
+
+def capped_count(source: str, cap: int | None) -> str:
+    """What follows SELECT to count the rows of `source`, which is a select from its FROM on."""
+    if cap is None:
+        return f"count(*) FROM {source}"
+    return f"count(*) FROM (SELECT 1 AS one FROM {source} LIMIT {cap:d}) AS capped"

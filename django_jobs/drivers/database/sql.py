@@ -21,6 +21,7 @@ Row = Sequence[Any]
 Lane = tuple[str, int]  # a queue and a tenant's hash
 
 BATCH = 1000
+NO_LIMIT = 2**31 - 1
 BATCH_BYTES = 4_000_000  # escaped, it still fits MariaDB's default packet of 16 MiB
 STALL_SECONDS = 10  # how long a worker's own connection may go silent, at either end
 
@@ -71,7 +72,7 @@ class Sql(ABC):
     CLOCK: ClassVar[str]
     READ_ONLY: ClassVar[str] = "0"
     HAS_LATERAL: ClassVar[bool] = False
-    FEW_LANES: ClassVar[int] = 2000  # past this, reading every ready job beats `lane_heads`
+    STATES_IN_ID_ORDER: ClassVar[Collection[str]] = ()  # those that the migration gives such an index
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
 

@@ -10,6 +10,7 @@ from django.db import DataError, OperationalError
 from django_jobs.drivers.database.schema import JOB_COLUMNS, read_jobs
 from django_jobs.drivers.database.sql import Row, Sql, marks
 from django_jobs.drivers.values import StoredJob
+from django_jobs.states import State
 
 # An idle worker asks whether the file has changed, which reads no page and takes no write lock. Waking up to
 # ask is most of what it costs, so the pause is a share of the time since the last new job, within bounds.
@@ -22,6 +23,7 @@ _URGENT_WAIT_MS = 3
 class Sqlite(Sql):
     NAME = "SQLite"
     CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+    STATES_IN_ID_ORDER = (State.FAILED,)
     # One writer at a time: `begin` locks everything.
     LOCK = LOCK_OR_SKIP = ""
 

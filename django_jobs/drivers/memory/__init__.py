@@ -152,9 +152,9 @@ class MemoryDriver(Driver):
         with self._lock:
             return sum(1 for _ in islice(reports.matching(self._table.jobs.values(), query), cap))
 
-    def queues(self, cap: int | None = None) -> list[QueueSummary]:
+    def queues(self, caps: Mapping[State, int]) -> list[QueueSummary]:
         with self._lock:
-            return reports.queues(self._table.jobs.values(), cap)
+            return reports.queues(self._table.jobs.values(), caps)
 
     def failure_groups(self, limit: int) -> list[FailureGroup]:
         with self._lock:

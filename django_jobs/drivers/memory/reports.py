@@ -1,7 +1,7 @@
 """Questions about many jobs. Each reads them all, which a store on disk would use indexes to avoid."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
 
 from django_jobs.drivers.memory.table import now
@@ -20,7 +20,7 @@ def capped(count: int, cap: int | None) -> int:
     return count if cap is None else min(count, cap)
 
 
-def queues(jobs: Collection[StoredJob], cap: int | None) -> list[QueueSummary]:
+def queues(jobs: Collection[StoredJob], caps: Mapping[State, int]) -> list[QueueSummary]:
     moment = now()
     counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
     oldest: dict[str, int] = {}
@@ -29,7 +29,9 @@ def queues(jobs: Collection[StoredJob], cap: int | None) -> list[QueueSummary]:
         if job.state == State.READY or (job.state == State.SCHEDULED and job.run_at <= moment):
             oldest[job.queue] = min(job.run_at, oldest.get(job.queue, job.run_at))
     return [
-        QueueSummary(name, {state: capped(n, cap) for state, n in counts[name].items()}, oldest.get(name))
+        QueueSummary(
+            name, {state: capped(n, caps.get(state)) for state, n in counts[name].items()}, oldest.get(name)
+        )
         for name in sorted(counts)
     ]
 

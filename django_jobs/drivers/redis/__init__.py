@@ -115,13 +115,13 @@ class RedisDriver(Driver):
     def count(self, query: Query, cap: int | None = None) -> int:
         return Search(self._client, query).count(cap)
 
-    def queues(self, cap: int | None = None) -> list[QueueSummary]:
+    def queues(self, caps: Mapping[State, int]) -> list[QueueSummary]:
         by_queue: dict[str, dict[State, int]] = {}
         for state, queue, _, _, size in wire.rows(self._client.run("indexes", "{}"), 5):
             if size != "0":
                 counts = by_queue.setdefault(queue, {})
                 total = counts.get(State(state), 0) + int(size)
-                counts[State(state)] = total if cap is None else min(total, cap)
+                counts[State(state)] = min(total, caps.get(State(state), total))
         return [
             QueueSummary(name, by_queue[name], int(oldest) if oldest else None)
             for names in wire.batches(sorted(by_queue))

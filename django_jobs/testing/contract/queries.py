@@ -23,7 +23,7 @@ class Queries(Contract):
 
     def test_an_empty_store_reports_nothing(self) -> None:
         self.expect_found(Query())
-        equal((self.driver.queues(), self.driver.failure_groups(10)), ([], []))
+        equal((self.driver.queues({}), self.driver.failure_groups(10)), ([], []))
 
     def test_jobs_are_found_by_state(self) -> None:
         jobs: dict[State, AnyJob] = {state: self.ended(state) for state in FINAL}
@@ -51,7 +51,7 @@ class Queries(Contract):
             for query in Query(queue=text), Query(name=text), Query(tenant=text), Query(key=text):
                 self.expect_found(query, job)
             self.expect_found(Query(state=State.FAILED, exception=text), job)
-        same_items([queue.name for queue in self.driver.queues()], LOOKALIKES)
+        same_items([queue.name for queue in self.driver.queues({})], LOOKALIKES)
 
     def test_queries_tell_long_keys_and_tenants_apart(self) -> None:
         for job in [self.add(tenant=text, key=text, key_until="finished") for text in LONG_LOOKALIKES]:
@@ -93,20 +93,24 @@ class Queries(Contract):
         self.add_many(2, queue="b")
         for query in Query(), Query(name="job"):
             equal([self.driver.count(query, cap) for cap in (1, 8, 9, 10)], [1, 8, 9, 9])
-        counts = [queue.counts for queue in self.driver.queues(3)]
+        equal([self.driver.count(Query(queue="a"), cap) for cap in (1, 6, 8)], [1, 6, 7])
+        counts = [queue.counts for queue in self.driver.queues(dict.fromkeys(State, 3))]
         equal(counts, [{State.READY: 3, State.SCHEDULED: 2}, {State.READY: 2}])
+        counts = [queue.counts for queue in self.driver.queues({State.SCHEDULED: 1})]
+        equal(counts, [{State.READY: 5, State.SCHEDULED: 1}, {State.READY: 2}])
 
     def test_queues_are_listed_by_name_while_they_have_a_job(self) -> None:
         for queue in "b", "a", "B", "é", "c":
             job = self.ended(State.SUCCEEDED, queue=queue)
         self.running(queue="a")
         self.driver.delete([job.id])
-        equal([queue.name for queue in self.driver.queues()], ["B", "a", "b", "é"])
-        equal(self.driver.queues()[1], QueueSummary("a", {State.SUCCEEDED: 1, State.RUNNING: 1}, None))
+        equal([queue.name for queue in self.driver.queues({})], ["B", "a", "b", "é"])
+        equal(self.driver.queue_names(), ["B", "a", "b", "é"])
+        equal(self.driver.queues({})[1], QueueSummary("a", {State.SUCCEEDED: 1, State.RUNNING: 1}, None))
 
     def test_a_queues_oldest_due_time_covers_ready_and_overdue_jobs(self) -> None:
         def oldest() -> int | None:
-            return self.driver.queues()[0].oldest_due_at
+            return self.driver.queues({})[0].oldest_due_at
 
         overdue = self.stored(self.add(delay=HOUR, priority=-1, tenant="a"))
         equal(oldest(), None)

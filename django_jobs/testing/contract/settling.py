@@ -143,7 +143,7 @@ class Settling(Contract):
         self.driver.cancel([job.id])
         equal(self.settle(job, State.FAILED, discard=True), State.CANCELLED)
         self.expect(None, job)
-        equal(self.driver.queues(), [])
+        equal(self.driver.queues({}), [])
 
     def test_save_stores_what_is_not_none(self) -> None:
         job = self.running()

@@ -34,7 +34,7 @@ class Volume(Groups):
         equal(len(self.driver.get(ids(jobs), brief=True)), len(jobs))
         batches = list(self.driver.prune(State.SUCCEEDED, 0))
         equal((sum(batches), len(batches) > 1), (len(jobs), True))
-        equal(self.driver.queues(), [])
+        equal(self.driver.queues({}), [])
 
     def test_a_large_enqueue_is_never_seen_in_part(self) -> None:
         jobs = [new_job() for _ in range(2 * OVER_A_BATCH)]

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from django_jobs import Worker, counts, schedules
 from django_jobs.states import State
 from tests.admin.pages import ROOT, on_one_store
-from tests.admin.seeding import add, dead
+from tests.admin.seeding import add, announce, dead
 from tests.app.jobs.console import deliver, grind, note
 from tests.support import wait_until
 from tests.support.servers import find_program
@@ -130,7 +130,25 @@ def test_the_ticks_of_a_schedule_are_previewed_while_typing(page):
 
 def test_a_row_keeps_its_buttons_in_view_when_its_table_is_too_wide(page):
     note.dispatch()
-    page.set_viewport_size({"width": 1100, "height": 900})
+    page.set_viewport_size({"width": 800, "height": 900})
     page.goto("queue/")
     assert page.locator("#jobs-queues").evaluate("card => card.scrollWidth > card.clientWidth")
     expect(page.get_by_role("button", name="Pause")).to_be_in_viewport(ratio=1, timeout=5000)
+
+
+def test_every_column_is_in_view_on_a_laptop_or_wider(page):
+    dead(exception="requests.exceptions.ConnectTimeout", queue="webhooks", tenant="customer-harbour-hotel-17")
+    add(name="shop.billing.jobs.reconcile_invoices", delay=3_600_000)
+    note.dispatch()
+    announce(processes=2, concurrency=8)
+    schedules.upsert("report/7", note.prepare(), cron="0 9 * * 1-5")
+    hidden = {}
+    for path in ("queue/", "job/", "failedjob/", "failedjob/causes/", "worker/", "schedule/"):
+        page.goto(path)
+        table = page.locator(".results, .jobs-scroll").first
+        # The narrowest laptop, and the narrowest window that has the admin's sidebar.
+        for width in (1280, 1500):
+            page.set_viewport_size({"width": width, "height": 900})
+            expect(page.locator("#nav-sidebar")).to_be_visible(visible=width == 1500)
+            hidden[path, width] = table.evaluate("box => box.scrollWidth - box.clientWidth")
+    assert hidden == dict.fromkeys(hidden, 0)

@@ -116,6 +116,8 @@ def seed(driver, total, failed, batch_size):
         "search by id": f"job/?q={dead}",
         "search by key": "job/?q=order:1",
         "failed jobs": "failedjob/",
+        "failed jobs, by key": "failedjob/?q=order:1",
+        "failed jobs of a tenant": "failedjob/?tenant=tenant-4",
         "failures by cause": "failedjob/causes/",
         "failed jobs of a cause": "failedjob/?name=shop.job_3&exception=ReadTimeout",
         "a failed job": f"failedjob/{dead}/change/",

@@ -107,6 +107,19 @@ def test_many_ended_jobs_are_listed_without_reading_them_or_the_backlog(store, d
         assert rows_read(lambda state=state: driver.find(Query(state), 10)) < BACKLOG / 10, state
 
 
+@pytest.mark.parametrize("state", [State.READY, State.SCHEDULED, State.SUCCEEDED, State.FAILED])
+def test_a_key_tenant_or_batch_is_found_without_reading_the_rest_of_its_state(store, driver, state):
+    old = add(driver, 1, state, key="k", key_until="finished", tenant="t", group_id=GROUP)
+    add(driver, BACKLOG, state)
+    tidy(store)
+    for queue in None, "default":
+        for rare in {"key": "k"}, {"tenant": "t"}, {"group_id": GROUP}:
+            query = Query(state, queue, **rare)
+            assert driver.find(query, 10) == old
+            cost = rows_read(lambda query=query: (driver.find(query, 10), driver.count(query)))
+            assert cost < BACKLOG / 10, query
+
+
 @pytest.mark.stores("mariadb")
 def test_failures_are_grouped_from_an_index_alone(store, driver):
     add(driver, 100, State.FAILED)

@@ -8,6 +8,8 @@ from django.test.utils import CaptureQueriesContext
 
 from django_jobs import clock
 from django_jobs.drivers import Outcome, Query
+from django_jobs.drivers.database import reading
+from django_jobs.ids import lane_of
 from django_jobs.models.fields import index_name
 from django_jobs.states import State
 from django_jobs.testing.contract.base import DAY, HOUR, claim, ids, new_job
@@ -69,6 +71,29 @@ def test_the_oldest_due_time_is_found_without_reading_the_backlog(store, open_dr
     analyze()
     assert rows_read(lambda: driver.queues(dict.fromkeys(State, 1))) < BACKLOG
     assert rows_read(driver.queue_names) < BACKLOG / 10
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
+def test_the_tenants_of_another_queue_do_not_make_the_oldest_due_time_dear(store, open_driver):
+    driver = open_driver(store)
+    if store.name == "postgres":
+        rebuild(f"VACUUM FULL {TABLE}")
+    driver.enqueue([new_job() for _ in range(BACKLOG)])
+    driver.enqueue([new_job(queue="other", tenant=f"t{number}") for number in range(BACKLOG)])
+    analyze()
+    assert rows_read(lambda: driver._link.run(reading._oldest_ready, "default")) < BACKLOG / 10
+
+
+@pytest.mark.stores("sqlite", "postgres", "mariadb")
+def test_the_oldest_due_time_is_right_in_whichever_lane_it_is(store, open_driver):
+    driver = open_driver(store)
+    jobs = [new_job(tenant=f"t{number % 120}") for number in range(120 * 11)]
+    driver.enqueue(jobs)
+    by_lane = sorted(jobs[:120], key=lambda job: lane_of(job.tenant))
+    # Either side of where MariaDB stops walking from lane to lane.
+    for run_at, place in enumerate([0, 99, 100, 119]):
+        sql(f"UPDATE {TABLE} SET run_at = {10 - run_at} WHERE id = '{by_lane[place].id}'")
+        assert driver.queues(dict.fromkeys(State, 1))[0].oldest_due_at == 10 - run_at
 
 
 @pytest.mark.stores("sqlite", "postgres", "mariadb")

@@ -34,7 +34,7 @@ def find(db: Sql, query: Query, limit: int, offset: int, before: str | None) -> 
             f"SELECT id{{text}} FROM ({newest}) AS page ORDER BY id DESC", [*params, limit, offset]
         )
 
-    where, params = _where(query)
+    where, params = _where(db, query)
     if before is not None:
         return page(f"{{job}} WHERE {where} AND id < %s", [*params, before])
     if not _has_narrower_index(query):
@@ -48,20 +48,20 @@ def find(db: Sql, query: Query, limit: int, offset: int, before: str | None) -> 
         if len(found := page(f"({recent}) AS recent WHERE is_match", params)) == limit:
             return found
         reach *= 10
-    parts = _parts(query)
+    parts = _parts(db, query)
     matches = " UNION ALL ".join(f"SELECT id FROM {part.source}" for part in parts)
     # The LIMIT keeps the planner from going back to the primary key for the order.
     return page(f"({matches} LIMIT {NO_LIMIT}) AS matches", [each for part in parts for each in part.params])
 
 
 def count(db: Sql, query: Query, cap: int | None) -> int:
-    totals = db.union((f"SELECT {capped_count(part.source, cap)}", part.params) for part in _parts(query))
+    totals = db.union((f"SELECT {capped_count(part.source, cap)}", part.params) for part in _parts(db, query))
     total = sum(int(row[0]) for row in totals)
     return total if cap is None else min(total, cap)
 
 
 def _has_narrower_index(query: Query) -> bool:
-    """Planners do well with a key or a tenant. A name has no index, since every dispatch would pay for it."""
+    """A key or a tenant is left to the planner. A name has no index: every dispatch would pay for it."""
     if query.group_id is not None:
         return True
     if query.key is not None or query.tenant is not None:
@@ -69,7 +69,7 @@ def _has_narrower_index(query: Query) -> bool:
     return query.state is not None or (query.queue is not None and query.name is None)
 
 
-def _parts(query: Query) -> list[Select]:
+def _parts(db: Sql, query: Query) -> list[Select]:
     """Selects that share no job, and between them hold every match."""
     if not _has_narrower_index(query):
         source = "{job}"
@@ -78,12 +78,12 @@ def _parts(query: Query) -> list[Select]:
     elif query.state is not None:
         source = in_state(query.state)[0]
     else:
-        return [part for state in State for part in _parts(replace(query, state=state))]
-    where, params = _where(query)
+        return [part for state in State for part in _parts(db, replace(query, state=state))]
+    where, params = _where(db, query)
     return [Select(f"{source} WHERE {where}", params)]
 
 
-def _where(query: Query) -> tuple[str, list[object]]:
+def _where(db: Sql, query: Query) -> tuple[str, list[object]]:
     equal: dict[str, object] = {
         "queue": query.queue,
         "name": query.name,
@@ -94,7 +94,8 @@ def _where(query: Query) -> tuple[str, list[object]]:
     }
     terms = [f"{column} = %s" for column, value in equal.items() if value is not None]
     if query.state is not None:
-        terms.append(in_state(query.state)[1])
+        is_narrowed = any(each is not None for each in (query.key, query.tenant, query.group_id))
+        terms.append((db.NOT_BY_INDEX if is_narrowed else "") + in_state(query.state)[1])
     if query.tenant is not None:
         terms.append("tenant IS NOT NULL")  # the condition of its index
     return " AND ".join(terms) or "1 = 1", [value for value in equal.values() if value is not None]

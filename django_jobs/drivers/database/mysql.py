@@ -5,6 +5,7 @@ from django_jobs.drivers.database.sql import STALL_SECONDS, Row, Sql, marks
 from django_jobs.exceptions import ConfigurationError
 
 _DEADLOCK = 1213
+_MOST_STEPS = 100  # of a walk from lane to lane, each a round trip
 
 
 class Mysql(Sql):
@@ -63,12 +64,21 @@ class Mysql(Sql):
         return found[:limit]
 
     def lane_heads(self, level: str, params: Sequence[object], limit: int) -> list[int]:
-        # Grouped by a prefix of the index, so that the server jumps from lane to lane.
-        return self.column(
-            f"SELECT min(run_at) FROM {{job_ready}} WHERE {level}"
-            f" GROUP BY state, queue, priority, lane LIMIT {limit}",
-            params,
-        )
+        page = 10
+        later = f"FROM {{job_ready}} WHERE {level} AND lane > %s"
+        heads: dict[int, int] = {}
+        for _ in range(_MOST_STEPS):
+            rows = self.rows(
+                f"SELECT lane, run_at {later} ORDER BY lane, run_at LIMIT {page}",
+                [*params, max(heads, default=-1)],
+            )
+            for lane, run_at in rows:
+                heads.setdefault(lane, run_at)
+            if len(rows) < page or len(heads) >= limit:
+                return [*heads.values()][:limit]
+        # Here the server jumps from lane to lane, unless its statistics lead it to read every job.
+        rest = f"SELECT min(run_at) {later} GROUP BY state, queue, priority, lane LIMIT {limit - len(heads)}"
+        return [*heads.values(), *self.column(rest, [*params, max(heads)])]
 
     def begin_snapshot(self) -> None:
         self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

@@ -73,6 +73,7 @@ class Sql(ABC):
     READ_ONLY: ClassVar[str] = "0"
     HAS_LATERAL: ClassVar[bool] = False
     STATES_IN_ID_ORDER: ClassVar[Collection[str]] = ()  # those that the migration gives such an index
+    NOT_BY_INDEX: ClassVar[str] = ""  # before a column, for a planner with no statistics to choose by
     LOCK: ClassVar[str] = "FOR UPDATE"
     LOCK_OR_SKIP: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
 

@@ -24,6 +24,7 @@ class Sqlite(Sql):
     NAME = "SQLite"
     CLOCK = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
     STATES_IN_ID_ORDER = (State.FAILED,)
+    NOT_BY_INDEX = "+"
     # One writer at a time: `begin` locks everything.
     LOCK = LOCK_OR_SKIP = ""
 

@@ -138,7 +138,7 @@ def forget_jobs(connection: Connection, job_ids: Sequence[str]) -> Tally:
 
 
 def delete_jobs(connection: Connection, job_ids: Sequence[str]) -> Tally:
-    """Unfinished jobs are cancelled first. A running one stays until its worker has stopped it."""
+    """Unfinished jobs are cancelled first. A running one is only asked to stop."""
     if unfinished := [job.id for job in connection.driver.get(job_ids, brief=True) if job.state not in FINAL]:
         handles.cancel_jobs(connection, unfinished)
     return Tally(len(connection.driver.delete(job_ids)))

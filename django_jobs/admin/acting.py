@@ -62,11 +62,17 @@ class Act:
         # Jobs dispatched while the question was on the screen were not part of it.
         newest = self._request.POST.get("newest")
         total = Tally()
+        stopping = 0
 
         def apply(connection: Connection, page: Sequence[str]) -> Tally:
+            nonlocal stopping
             asked = [id for id in page if not newest or id <= newest]
             tally = self._verb.apply(connection, asked) if asked else Tally()
             total.changed += tally.changed
+            if self._verb == DELETE and tally.changed < len(asked):
+                for job in self._driver.get(asked, brief=True):
+                    stopping += 1
+                    self._log_stopping(job)
             return tally
 
         try:
@@ -79,7 +85,9 @@ class Act:
                 )
                 done = self._done(total.changed)
                 self._admin.log(self._request, MANY, done, f"{done} {terms}".strip(), self._verb.flag)
-        self._report(total.changed)
+        if total.changed or not stopping:
+            self._report(total.changed)
+        self._report_stopping(stopping)
         if conflicts:
             sentence = ngettext(
                 "%s job stays failed, because another job now holds its unique key.",
@@ -99,7 +107,7 @@ class Act:
             label = f"{job.name} {job.id}"
             if job.state == State.RUNNING and (self._verb, tally.changed) in ((CANCEL, 1), (DELETE, 0)):
                 stopping += 1
-                self._admin.log(self._request, job.id, label, _("Asked to stop"))
+                self._log_stopping(job)
             elif tally.changed:
                 changed += 1
                 self._admin.log(self._request, job.id, label, self._verb.logged, self._verb.flag)
@@ -107,9 +115,7 @@ class Act:
                 conflicts.append(job)
         if changed:
             self._report(changed)
-        if stopping:
-            sentence = ngettext("Asked %s running job to stop.", "Asked %s running jobs to stop.", stopping)
-            self._admin.message_user(self._request, sentence % number(stopping), messages.SUCCESS)
+        self._report_stopping(stopping)
         for job in conflicts:
             self._explain_conflict(job)
         if left := len(set(ids)) - changed - stopping - len(conflicts):
@@ -137,6 +143,14 @@ class Act:
             self._admin.message_user(self._request, self._done(count), messages.SUCCESS)
         else:
             self._warn(_("No job was changed."))
+
+    def _log_stopping(self, job: StoredJob) -> None:
+        self._admin.log(self._request, job.id, f"{job.name} {job.id}", _("Asked to stop"))
+
+    def _report_stopping(self, count: int) -> None:
+        if count:
+            sentence = ngettext("Asked %s running job to stop.", "Asked %s running jobs to stop.", count)
+            self._admin.message_user(self._request, sentence % number(count), messages.SUCCESS)
 
     def _warn(self, message: str) -> None:
         self._admin.message_user(self._request, message, messages.WARNING)

@@ -17,7 +17,7 @@ from django.urls import URLPattern, path
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from django_jobs.admin.console import UNAVAILABLE, Console
+from django_jobs.admin.console import CONNECTION_VAR, UNAVAILABLE, Console
 from django_jobs.exceptions import InvalidJob, UnsupportedFeature
 from django_jobs.wording import storable
 
@@ -57,7 +57,8 @@ class ConsoleAdmin(ModelAdmin):
                 page.status_code = 501 if isinstance(error, UnsupportedFeature) else 503
                 return page
             except InvalidJob as error:
-                if request.method != "POST":
+                # Without a query there is nothing to leave behind, and the list could redirect to itself.
+                if request.method != "POST" and not request.GET.keys() - {CONNECTION_VAR}:
                     raise
                 self.message_user(request, storable(str(error), 500), messages.ERROR)
                 return self.to_list(request)

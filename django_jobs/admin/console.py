@@ -1,5 +1,6 @@
 """One request's view of the console: its connection, its links and what its user may do."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -81,6 +82,11 @@ class Console:
             del params[CONNECTION_VAR]
         query = urlencode({name: str(value) for name, value in params.items() if value is not None})
         return f"{path}?{query}" if query else path
+
+    def worker_command(self, queue: str | None = None) -> str:
+        queues = ["--queue", queue] if queue else []
+        connection = [] if self.alias == "default" else ["--connection", self.alias]
+        return shlex.join(["manage.py", "runqueue", *queues, *connection])
 
     def explain(self, error: Exception) -> Exception:
         """A failed query says "no such table", where the driver can say which command makes it."""

@@ -32,7 +32,7 @@ class JobPages(Columns, ConsoleAdmin):
     change_list_template = "admin/django_jobs/job_list.html"
     list_per_page = 50
     search_fields = ["id", "key"]
-    search_help_text = _("A job's id or unique key, or the id of a batch or workflow.")
+    search_help_text = _("A job's whole id or unique key, or the id of a batch or workflow.")
     show_facets = admin.ShowFacets.NEVER
     sortable_by = ()
 

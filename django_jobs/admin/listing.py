@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from django.contrib.admin import SimpleListFilter
-from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Paginator
 from django.http import HttpRequest
@@ -82,8 +81,9 @@ class JobList(ChangeList):
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> Any:
         self.console: Console = self.model_admin.console(request)
         # A misspelt filter must not widen "all that match".
-        if set(self.get_filters_params()) - {*_FILTERS, CONNECTION_VAR}:
-            raise IncorrectLookupParameters
+        if unknown := set(self.get_filters_params()) - {*_FILTERS, CONNECTION_VAR}:
+            message = _("There is no filter “%(name)s”. The filters are %(known)s.")
+            raise InvalidJob(message % {"name": min(unknown)[:100], "known": ", ".join(_FILTERS)})
         filters = [
             kind(request, self.get_filters_params(), self.model, self.model_admin)  # type: ignore[operator]
             for kind in self.list_filter
@@ -96,10 +96,7 @@ class JobList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         driver, size = self.console.connection.driver, self.list_per_page
-        try:
-            selection = select(driver, request.GET, self.model_admin.only_state)
-        except InvalidJob as error:
-            raise IncorrectLookupParameters from error
+        selection = select(driver, request.GET, self.model_admin.only_state)
         offset = (max(1, min(self.page_num, _LAST_PAGE)) - 1) * size
         # Counted a little past the page, so that there is always a next one to go to.
         cap = max(COUNT_CAP, offset + 10 * size)

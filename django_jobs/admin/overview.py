@@ -1,6 +1,5 @@
 """Every queue at a glance, with what is wrong at the top."""
 
-import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ from django.utils.translation import gettext as _
 from django_jobs import clock, health, operations, validation
 from django_jobs.admin import charts
 from django_jobs.admin.base import ConsoleAdmin, reload, require
-from django_jobs.admin.console import Console
 from django_jobs.admin.display import read_for_list
 from django_jobs.admin.workers import running_jobs
 from django_jobs.drivers import Sample
@@ -69,7 +67,7 @@ class QueueAdmin(ConsoleAdmin):
         charted = request.GET.get("queue") or None
         steps = charts.totals((each for each in samples if charted in (None, each.queue)), period, now)
         totals = {state.value: _total(state, queues) for state in State}
-        unserved = [(each, _worker_command(console, each.name)) for each in queues if each.is_unserved]
+        unserved = [(each, console.worker_command(each.name)) for each in queues if each.is_unserved]
         context = {
             "unserved": unserved,
             "queues": queues,
@@ -116,11 +114,6 @@ def _row(queue: health.QueueStatus, sparkline: str) -> QueueRow:
     }
     age = None if queue.oldest_due_age is None else clock.millis(queue.oldest_due_age)
     return QueueRow(queue.name, counts, age, queue.workers, queue.paused, sparkline)
-
-
-def _worker_command(console: Console, queue: str) -> str:
-    connection = [] if console.alias == "default" else ["--connection", console.alias]
-    return shlex.join(["manage.py", "runqueue", "--queue", queue, *connection])
 
 
 def _total(state: State, queues: list[QueueRow]) -> Count:

@@ -51,8 +51,8 @@ CANCEL = Verb(
     ngettext_lazy("Cancelled %(shown)s job.", "Cancelled %(shown)s jobs.", "count"),
     question=ngettext_lazy("Cancel %(shown)s job?", "Cancel %(shown)s jobs?", "count"),
     consequence=_(
-        "A running job is stopped by its worker. A cancelled job cannot be retried, "
-        "and jobs that need it to succeed are cancelled too."
+        "A job that has ended is left alone, and a running one is stopped by its worker. "
+        "A cancelled job cannot be retried, and jobs that need it to succeed are cancelled too."
     ),
 )
 DELETE = Verb(
@@ -66,8 +66,8 @@ DELETE = Verb(
     flag=DELETION,
     question=ngettext_lazy("Delete %(shown)s job?", "Delete %(shown)s jobs?", "count"),
     consequence=_(
-        "Arguments, results and errors are lost for good. An unfinished job is cancelled first, "
-        "and a running one stays until its worker has stopped it."
+        "Arguments, results and errors are lost for good. An unfinished job is cancelled first. "
+        "A running one is only asked to stop, and can be deleted once it has."
     ),
 )
 FORGET = replace(

@@ -1,3 +1,4 @@
+import pytest
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 
@@ -71,6 +72,17 @@ def test_a_misspelt_filter_or_id_changes_nothing(store, admin_client):
 
 
 @on_one_store
+@pytest.mark.parametrize(
+    ("query", "cause"), [("state=faild", "faild"), ("stat=failed", "no filter “stat”"), ("queue=a,b", "a,b")]
+)
+def test_a_wrong_filter_is_named_and_the_connection_kept(store, admin_client, query, cause):
+    store.add_connection("bulk", DRIVER="memory")
+    response = admin_client.get(f"{ROOT}job/?{query}&connection=bulk", follow=True)
+    assert response.redirect_chain == [(f"{ROOT}job/?connection=bulk", 302)]
+    assert cause in text(response)
+
+
+@on_one_store
 def test_run_now_passes_over_jobs_that_are_not_scheduled(store, admin_client):
     jobs = add(delay=HOUR) + dead()
     page = text(act(admin_client, "job/", "run_selected_now", jobs))
@@ -91,6 +103,15 @@ def test_cancelling_and_deleting_ask_first_and_stop_a_running_job(store, admin_c
     assert states(running, ready) == ["running", "cancelled"]
     assert "Deleted 1 job. Asked 1 running job to stop." in text(confirm(admin_client, question))
     assert states(running, ready) == ["running", None]
+
+
+def test_deleting_all_says_that_a_running_job_was_only_asked_to_stop(store, admin_client):
+    running, ready = add(2)
+    claim(driver(), 1)
+    question = act(admin_client, "job/", "delete_selected", [ready], select_across=1)
+    assert "Deleted 1 job. Asked 1 running job to stop." in text(confirm(admin_client, question))
+    assert states(running, ready) == ["running", None]
+    assert history() == [(running, "Asked to stop"), ("*", "Deleted 1 job.")]
 
 
 @on_one_store
@@ -150,6 +171,7 @@ def test_each_connection_has_its_own_pages_and_a_job_is_found_in_any(store, admi
     assert done.redirect_chain == [(f"{ROOT}job/{there.id}/change/?connection=bulk", 302)]
     assert get_job(there.id, connection="bulk").state == State.READY
     assert history() == [(there.id, "Made due now (bulk)")]
+    assert "manage.py runqueue --connection bulk" in read(admin_client, "worker/", connection="bulk")
     assert admin_client.get(ROOT + "job/?connection=nowhere").status_code == 404
 
 

@@ -82,7 +82,7 @@ def test_a_deadlock_is_retried_only_in_the_drivers_own_transaction(
     cancel = transaction.atomic(driver.cancel) if in_callers_transaction else driver.cancel
     waits = (
         "SELECT 1 FROM information_schema.processlist WHERE db = database() AND id <> connection_id()"
-        " AND info LIKE '%FOR UPDATE' AND time_ms > 100"
+        " AND info LIKE '%FOR UPDATE' AND time > 1"
     )
     with ThreadPoolExecutor(1) as pool:
         with transaction.atomic():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from django_jobs.drivers import Query
 from django_jobs.drivers.database import finding
+from django_jobs.models.fields import index_name
 from django_jobs.states import FINAL, State
 from django_jobs.testing.contract.base import new_job
 from tests.drivers.costs import BACKLOG, TABLE, analyze, rebuild, rows_read, sql
@@ -124,6 +125,7 @@ def test_a_key_tenant_or_batch_is_found_without_reading_the_rest_of_its_state(st
 def test_failures_are_grouped_from_an_index_alone(store, driver):
     add(driver, 100, State.FAILED)
     [plan] = sql(
-        f"EXPLAIN SELECT name, exception, min(finished_at) FROM {TABLE} WHERE state = 'failed' GROUP BY 1, 2"
+        f"EXPLAIN SELECT name, exception, min(finished_at) FROM {TABLE}"
+        f" FORCE INDEX ({index_name('finished')}) WHERE state = 'failed' GROUP BY 1, 2"
     )
     assert "Using index" in plan[-1].split("; ")

@@ -1,17 +1,17 @@
-import queue
+import threading
 from contextlib import suppress
 
 
 class Bell:
-    """Wakes one waiting thread. Unlike an Event it takes no lock, so a signal handler may ring it."""
+    """Wakes one waiting thread. Unlike with an Event, ringing never blocks, so a signal handler may do it."""
 
     def __init__(self) -> None:
-        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._silence = threading.Lock()
+        self._silence.acquire()
 
     def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+        with suppress(RuntimeError):  # it has been rung already
+            self._silence.release()
 
     def wait(self, timeout: float) -> None:
-        with suppress(queue.Empty):
-            self._rings.get(timeout=max(timeout, 0))
+        self._silence.acquire(timeout=max(timeout, 0))

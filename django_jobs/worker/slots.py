@@ -46,7 +46,7 @@ class Slots:
         self._lock = threading.Lock()
         self._free = list(range(size))
         self._threads: list[threading.Thread] = []
-        self._idle_threads: list[queue.SimpleQueue[tuple[int, Run] | None]] = []
+        self._idle_threads: list[queue.Queue[tuple[int, Run] | None]] = []
         self._loop = JobLoop(host.leave_loop)
         self._pool = ThreadPoolExecutor(size, "jobs-async")
 
@@ -118,7 +118,7 @@ class Slots:
             self._threads.append(thread)
 
     def _serve_on_thread(self, slot: int, run: Run | None) -> None:
-        inbox: queue.SimpleQueue[tuple[int, Run] | None] = queue.SimpleQueue()
+        inbox: queue.Queue[tuple[int, Run] | None] = queue.Queue()
         base, databases, thread = _base_context(), self._host.databases(), threading.get_ident()
         while True:
             while run and not _is_async(run):

@@ -10,7 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.core.signals import setting_changed
 
-from django_jobs import conf, signals
+from django_jobs import conf, signals, stacks
 from django_jobs.connections import get_connection, is_in_test_case
 from django_jobs.drivers.memory import MemoryDriver
 
@@ -34,9 +34,11 @@ def watch_memory() -> None:
 
 def _find_booking() -> Callable[[Cleanup], object] | None:
     """No runner has a global for its current test, and a base class or a plugin would be set-up to forget."""
+    if book := _booking_on_stack(sys._getframe()):
+        return book
     # An async test calls from a thread of sync_to_async(), while its runner waits on the main one.
-    main = sys._current_frames().get(threading.main_thread().ident or 0)
-    return _booking_on_stack(sys._getframe()) or _booking_on_stack(main)
+    with stacks.innermost_frame(threading.main_thread().ident) as frame:
+        return _booking_on_stack(frame)
 
 
 def _booking_on_stack(frame: FrameType | None) -> Callable[[Cleanup], object] | None:

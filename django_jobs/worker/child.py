@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db import connections
 from django.urls import get_resolver
 
-from django_jobs import events
+from django_jobs import events, stacks
 from django_jobs.execution.run import Run
 from django_jobs.wording import printable
 from django_jobs.worker import spawning
@@ -84,13 +84,9 @@ class Child:
 
     def _give_up_on(self, stuck: list[Run]) -> None:
         """A thread cannot be stopped safely, so the whole process goes, once its other jobs have ended."""
-        frames = sys._current_frames()
         for run in stuck:
             if run.job.id not in self._stacks:
-                frame = frames.get(run.thread or 0)
-                self._stacks[run.job.id] = (
-                    "".join(traceback.format_stack(frame, _STACK_FRAMES)) if frame else ""
-                )
+                self._stacks[run.job.id] = _stack_of(run)
                 self._board.write_stacks(self._stacks)
                 events.logger.warning(
                     "Job %s (%s) did not stop when asked, so its process will be replaced.",
@@ -113,6 +109,11 @@ def _calm_garbage_collector() -> None:
     gc.freeze()
     if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
         gc.set_threshold(_YOUNG_OBJECTS)
+
+
+def _stack_of(run: Run) -> str:
+    with stacks.innermost_frame(run.thread) as frame:
+        return "".join(traceback.format_stack(frame, _STACK_FRAMES)) if frame else ""
 
 
 def _is_stuck(run: Run, now: float) -> bool:

@@ -72,3 +72,32 @@ def test_djangos_runner_passes_the_same_tests_in_parallel():
 def test_the_helpers_need_neither_pytest_nor_loaded_apps():
     script = "import sys; from django_jobs.testing import DriverTests; print('pytest' in sys.modules)"
     assert run_python(sys.executable, "-c", script).strip() == "False"
+
+
+# Moves a collection through every point of the search for the running test. Each has a local() to free.
+COLLECTING = """
+import gc, threading
+from concurrent.futures import ThreadPoolExecutor
+from django_jobs.testing.isolation import at_end_of_test
+
+def search(allocations):
+    gc.set_threshold(gc.get_count()[0] + allocations)
+    at_end_of_test(print)
+
+with ThreadPoolExecutor(1) as thread:
+    for allocations in range(1, 60):
+        gc.collect(0)
+        gc.set_threshold(0)
+        garbage = [threading.local()]
+        garbage.append(garbage)
+        del garbage
+        thread.submit(search, allocations).result()
+assert gc.isenabled()
+gc.disable()
+search(1)
+assert not gc.isenabled()
+"""
+
+
+def test_the_garbage_collector_neither_deadlocks_a_test_nor_is_left_switched():
+    run_python(sys.executable, "-c", COLLECTING)

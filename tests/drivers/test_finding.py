@@ -1,12 +1,13 @@
 """A list is right whichever way the SQL driver finds it, and cheap wherever its jobs lie."""
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from hypothesis import given
 from hypothesis import strategies as st
 
 from django_jobs.drivers import Query
 from django_jobs.drivers.database import finding
-from django_jobs.models.fields import index_name
 from django_jobs.states import FINAL, State
 from django_jobs.testing.contract.base import new_job
 from tests.drivers.costs import BACKLOG, TABLE, analyze, rebuild, rows_read, sql
@@ -124,8 +125,7 @@ def test_a_key_tenant_or_batch_is_found_without_reading_the_rest_of_its_state(st
 @pytest.mark.stores("mariadb")
 def test_failures_are_grouped_from_an_index_alone(store, driver):
     add(driver, 100, State.FAILED)
-    [plan] = sql(
-        f"EXPLAIN SELECT name, exception, min(finished_at) FROM {TABLE}"
-        f" FORCE INDEX ({index_name('finished')}) WHERE state = 'failed' GROUP BY 1, 2"
-    )
+    with CaptureQueriesContext(connection) as queries:
+        assert [group.count for group in driver.failure_groups(10)] == [100]
+    [plan] = sql(f"EXPLAIN {queries[-1]['sql']}")
     assert "Using index" in plan[-1].split("; ")
